@@ -1,0 +1,3 @@
+from kerasrl.cli.main import main
+
+main()

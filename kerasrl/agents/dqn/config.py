@@ -1,0 +1,182 @@
+"""DQN's settings. The defaults are the `atari` preset."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from kerasrl.agents.checks import require_memory
+from kerasrl.errors import InputError
+from kerasrl.networks.heads import HEADS
+from kerasrl.replay.uniform import Replay
+from kerasrl.runs.config import RunConfig
+from kerasrl.schedules import ConstantSchedule, LinearSchedule, PiecewiseSchedule, Schedule
+from kerasrl.settings.fields import Need, group
+
+if TYPE_CHECKING:
+    from kerasrl.envs.task import Task
+
+heads = group("Head")
+learning = group("Learning")
+replay = group("Replay")
+exploring = group("Exploration")
+
+MANY_OUTPUTS = Need(
+    "--head categorical or quantile", lambda c: c.head != "scalar" or c.nb_atoms == 1
+)
+CATEGORICAL = Need("--head categorical, with --nb-atoms above 1", lambda c: c.head == "categorical")
+QUANTILE = Need("--head quantile", lambda config: config.head == "quantile")
+DUELING = Need("--dueling", lambda config: config.dueling)
+PRIORITIZED = Need("--prioritized", lambda config: config.prioritized)
+NO_BETA_SCHEDULE = Need(
+    "--prioritized, without --prioritized-beta", lambda c: c.prioritized and not c.prioritized_beta
+)
+PARAM_NOISE = Need("--param-noise", lambda config: config.param_noise)
+ADAM = Need("the built-in Adam, not optimizer=", lambda config: not config.own_optimizer)
+
+
+@dataclasses.dataclass(kw_only=True)
+class Config(RunConfig):
+    agent = "dqn"
+    shown = ("exploration", "loss", "max_priority")
+
+    own_optimizer: bool = False
+
+    head: str = heads("categorical", "What is predicted for each action.", choices=HEADS)
+    nb_atoms: int = heads(
+        51,
+        "Atoms of a categorical head, or quantiles of a quantile head. 1 atom is plain DQN.",
+        minimum=1,
+        maximum=2048,
+        needs=MANY_OUTPUTS,
+    )
+    vmin: float | None = heads(
+        None,
+        "Lowest atom. Default: -10 with clipped rewards, else -1 / (1 - gamma).",
+        needs=CATEGORICAL,
+    )
+    vmax: float | None = heads(
+        None,
+        "Highest atom. Default: 10 with clipped rewards, else 1 / (1 - gamma).",
+        needs=CATEGORICAL,
+    )
+    kappa: float = heads(
+        1.0, "Where the quantile loss turns from squared to linear.", minimum=0, needs=QUANTILE
+    )
+    dueling: bool = heads(False, "Predict a state's value and the actions' advantages apart.")
+    shared_streams: bool = heads(
+        False, "The two dueling streams share the last dense layer, which is faster.", needs=DUELING
+    )
+
+    lr: Schedule | None = learning(
+        None, "Learning rate, or a schedule of it. Default: 2.5e-4.", minimum=0
+    )
+    adam_epsilon: float | None = learning(
+        None, "Adam's epsilon. Default: 0.01 / batch size.", above=0, needs=ADAM
+    )
+    max_grad_norm: float = learning(10.0, "Limit on the gradient's norm; 0 for none.", minimum=0)
+    batch_size: int = learning(32, "Transitions in an update.", minimum=1, maximum=65_536)
+    learning_starts: int | None = learning(
+        None,
+        "Steps before the first update. Default: 5 batches or 1/200 of the replay, if that is more.",
+        minimum=0,
+    )
+    learning_freq: int = learning(4, "Steps between rounds of updates.", minimum=1)
+    gradient_steps: int = learning(1, "Updates in a round.", minimum=1)
+    target_update_freq: int | None = learning(
+        None,
+        "Steps between copies to the target network. Default: 10,000 for Atari, else 500.",
+        minimum=1,
+    )
+    double_q: bool = learning(
+        True, "The online network picks the next action; the target rates it."
+    )
+    multi_step: int = learning(
+        1, "Rewards summed before bootstrapping.", minimum=1, maximum=1000, aliases=("n_step",)
+    )
+    average_updates: int = learning(
+        0,
+        "The policy that is evaluated and saved is a moving average of the weights over about this "
+        "many updates; 0 for the latest weights.",
+        minimum=0,
+    )
+
+    replay_buffer_size: int = replay(1_000_000, "Transitions kept.", minimum=1)
+    prioritized: bool = replay(False, "Sample transitions by the size of their error.")
+    prioritized_alpha: float = replay(
+        0.6, "Exponent of the priorities.", minimum=0, maximum=1, needs=PRIORITIZED
+    )
+    prioritized_beta0: float = replay(
+        0.4,
+        "Exponent of the importance weights at the start. It rises to 1 over the run.",
+        minimum=0,
+        maximum=1,
+        needs=NO_BETA_SCHEDULE,
+    )
+    prioritized_beta: Schedule | None = replay(
+        None, "A schedule for that exponent instead.", minimum=0, maximum=1, needs=PRIORITIZED
+    )
+    prioritized_eps: float = replay(1e-6, "Added to every priority.", above=0, needs=PRIORITIZED)
+
+    exploration: Schedule | None = exploring(
+        None,
+        "Schedule of epsilon. Default: 0:1,2%:0.1,20%:0.01, or 0 with --noisy.",
+        minimum=0,
+        maximum=1,
+    )
+    noisy: bool = exploring(False, "Explore by learned noise on the dense layers' weights.")
+    param_noise: bool = exploring(
+        False, "Explore with a perturbed copy of the network, about as far off as epsilon would be."
+    )
+    param_noise_update_freq: int = exploring(
+        50, "Steps between adaptations of the noise's scale.", minimum=1, needs=PARAM_NOISE
+    )
+    param_noise_reset_freq: int = exploring(
+        10_000, "Most steps before the copy is drawn again.", minimum=1, needs=PARAM_NOISE
+    )
+    eval_epsilon: float = exploring(
+        0.001,
+        "Epsilon in evaluation, which keeps a policy from getting stuck.",
+        minimum=0,
+        maximum=1,
+        may_change=True,
+    )
+
+    def settle(self, task: "Task", given: dict[str, Any]) -> None:
+        super().settle(task, given)
+        self._settle_head()
+        if self.noisy and self.param_noise:
+            raise InputError("--noisy and --param-noise both perturb the weights. Choose one.")
+        if self.exploration is None:
+            recipe = PiecewiseSchedule([(0, 1.0), ("2%", 0.1), ("20%", 0.01)])
+            self.exploration = ConstantSchedule(0.0) if self.noisy else recipe
+        if self.own_optimizer:
+            self.lr = given.get("lr")
+        else:
+            self.lr = self.lr or ConstantSchedule(2.5e-4)
+        self.adam_epsilon = self.adam_epsilon or 0.01 / self.batch_size
+        self.target_update_freq = self.target_update_freq or (10_000 if task.rom else 500)
+        if self.learning_starts is None:
+            self.learning_starts = max(5 * self.batch_size, self.replay_buffer_size // 200)
+        self._check_replay(task)
+
+    def beta(self) -> Schedule:
+        return self.prioritized_beta or LinearSchedule(self.prioritized_beta0, 1.0)
+
+    def _settle_head(self) -> None:
+        if self.head == "categorical" and self.nb_atoms == 1:
+            self.head = "scalar"
+        if self.head != "categorical":
+            return
+        reach = 10.0 if self.clip_rewards else round(1 / max(1 - self.gamma, 1e-3), 6)
+        self.vmin = -reach if self.vmin is None else self.vmin
+        self.vmax = reach if self.vmax is None else self.vmax
+        if self.vmin >= self.vmax:
+            raise InputError(f"--vmin ({self.vmin:g}) must be below --vmax ({self.vmax:g}).")
+
+    def _check_replay(self, task: "Task") -> None:
+        size = self.replay_buffer_size
+        if size < self.batch_size:
+            raise InputError(
+                f"--replay-buffer-size ({size}) must be at least --batch-size ({self.batch_size})."
+            )
+        needed = Replay.bytes_needed(size, task.spaces, self.num_envs, self.multi_step)
+        require_memory(needed, f"A replay of {size:,} transitions", "Lower --replay-buffer-size.")

@@ -1,0 +1,147 @@
+"""The Q-network, its target and the update."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerasrl.agents.checks import require_finite
+from kerasrl.agents.dqn.config import Config
+from kerasrl.compute.graphs import Compiled, fused
+from kerasrl.compute.optimizers import Adam, KerasOptimizer, Optimizer
+from kerasrl.compute.variables import assign, copies_of, restore, values_of
+from kerasrl.envs.task import Task
+from kerasrl.losses.value import of_actions
+from kerasrl.networks.heads import make_head
+from kerasrl.networks.network import Weights
+from kerasrl.networks.noisy import NoisyLayers
+from kerasrl.networks.q_network import build_q_network, greedy_model
+from kerasrl.networks.torsos import Builder
+from kerasrl.policy.policy import Policy, policy_info
+from kerasrl.replay.uniform import Batch
+from kerasrl.seeding import generator
+from kerasrl.state import State
+
+_METRICS = ("loss", "gradient_norm", "mean_q")
+
+
+class Learner:
+    def __init__(
+        self,
+        config: Config,
+        task: Task,
+        torso: keras.Model | None = None,
+        optimizer: keras.optimizers.Optimizer | None = None,
+    ) -> None:
+        self._config, self._rng = config, generator(config.seed, "learner")
+        self.head = make_head(config)
+        self.network = build_q_network(
+            Builder(task, config, config.seed, "fan_in" if config.noisy else "glorot", torso),
+            config.hidden or (),
+            task.spaces.num_actions,
+            self.head,
+            dueling=config.dueling,
+            shared_streams=config.shared_streams,
+        )
+        info = policy_info(
+            "dqn", task, constants=self.head.constants(), eval_epsilon=config.eval_epsilon
+        )
+        self.policy = Policy(greedy_model(self.network, self.head, task.spaces), info)
+
+        # With averaging, the policy's own weights are the average and copies are trained.
+        self._copies = copies_of(self.network.weights) if config.average_updates else []
+        self._noise = NoisyLayers(self.network) if config.noisy else None
+        sigmas = self._noise.sigmas if self._noise else []
+        self.online = (self._copies or self.network.weights) + sigmas
+        self.target = copies_of(self.online)
+        self._optimizer: Optimizer = (
+            KerasOptimizer(optimizer, self.online, own_rate=config.lr is None)
+            if optimizer
+            else Adam(self.online, config.adam_epsilon or 0.0)
+        )
+        self._variables = [*self._copies, *sigmas, *self.target, *self._optimizer.variables]
+        self._updates = 0
+        self._update = Compiled(self._update_graph, xla=self.network.is_small)
+        self._copy_to_target = Compiled(lambda: assign(self.target, self.online), xla=False)
+
+    def outputs(self, weights: Weights, observations: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """[B, A, K], with the noise that `seed` gives if the layers are noisy."""
+        return self.network(
+            self._noise.draw(weights, seed) if self._noise else weights, observations
+        )
+
+    def update(self, batch: Batch, step: int) -> tuple[np.ndarray, dict[str, float]]:
+        """One gradient step. Gives the samples' new priorities, and metrics."""
+        config = self._config
+        self._updates += 1
+        rate = config.lr.value(step, config.num_steps) if config.lr else 0.0
+        # Until there have been enough updates, the average is their plain mean.
+        share = 1 / min(self._updates, config.average_updates or 1)
+        seeds = self._rng.integers(2**31, size=(3, 2), dtype=np.int32)
+        priorities, figures = self._update(*batch, seeds, np.array([rate, share], np.float32))
+        metrics = dict(zip(_METRICS, figures.tolist(), strict=True))
+        require_finite(metrics, step)
+        return priorities, metrics | ({"learning_rate": rate} if config.lr else {})
+
+    def copy_to_target(self) -> None:
+        self._copy_to_target()
+
+    def get_state(self) -> State:
+        return {
+            "network": self.network.get_state(),
+            "variables": values_of(self._variables),
+            "updates": self._updates,
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def set_state(self, state: State) -> None:
+        self.network.set_state(state["network"])
+        restore(self._variables, state["variables"])
+        self._updates, self._rng.bit_generator.state = state["updates"], state["rng"]
+
+    def _update_graph(self, *inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        batch, seeds, (rate, share) = Batch(*inputs[:-2]), inputs[-2], tf.unstack(inputs[-1])
+        following = chooser = self.outputs(self.target, batch.next_observations, seeds[0])
+        if self._config.double_q:
+            chooser = self.outputs(self.online, batch.next_observations, seeds[1])
+        with tf.GradientTape() as tape:
+            outputs = self.outputs(self.online, batch.observations, seeds[2])
+            loss, priorities, mean_q = fused(self._loss)(
+                outputs,
+                following,
+                chooser,
+                batch.actions,
+                batch.returns,
+                batch.discounts,
+                batch.weights,
+            )
+        gradients = tape.gradient(loss, self.online, unconnected_gradients="zero")
+        norm = self._optimizer.minimize(gradients, rate, self._config.max_grad_norm)
+        if self._copies:
+            fused(self._average)(share)
+        return priorities, tf.stack([loss, norm, mean_q])
+
+    def _loss(  # noqa: PLR0917
+        self,
+        outputs: tf.Tensor,
+        following: tf.Tensor,
+        chooser: tf.Tensor,
+        actions: tf.Tensor,
+        returns: tf.Tensor,
+        discounts: tf.Tensor,
+        weights: tf.Tensor,
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        best_next = tf.argmax(self.head.q_values(chooser), axis=1)
+        taken = of_actions(outputs, actions)
+        losses, priorities = self.head.loss(
+            taken, of_actions(following, best_next), returns, discounts
+        )
+        mean_q = tf.reduce_mean(self.head.q_values(taken[:, None]))
+        return (
+            tf.reduce_mean(weights * losses),
+            tf.stop_gradient(priorities),
+            tf.stop_gradient(mean_q),
+        )
+
+    def _average(self, share: tf.Tensor) -> None:
+        for average, latest in zip(self.network.weights, self._copies, strict=True):
+            average.assign_add(share * (latest - average))

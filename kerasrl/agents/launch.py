@@ -1,0 +1,89 @@
+"""From the arguments of a `learn()` to its loop. Bad input is refused before TensorFlow loads."""
+
+import importlib
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from kerasrl.agents import config_type
+from kerasrl.compute.startup import start_tensorflow
+from kerasrl.envs.task import EnvSource, Task, open_task
+from kerasrl.errors import InputError
+from kerasrl.runs.config import RunConfig
+from kerasrl.runs.display import say
+from kerasrl.runs.progress import Callback, Progress, StoppingCriterion
+from kerasrl.runs.run import Run
+from kerasrl.settings.fields import settings_of
+from kerasrl.settings.files import read_config
+from kerasrl.settings.layers import read_layer, refuse_unused, unmet_needs
+
+if TYPE_CHECKING:
+    import keras
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+def launch(
+    agent: str,
+    env: EnvSource | None,
+    config: ConfigSource,
+    settings: Mapping[str, Any],
+    *,
+    network: "keras.Model | None" = None,
+    optimizer: "keras.optimizers.Optimizer | None" = None,
+    callbacks: Iterable[Callback] | Callback | None = None,
+    stopping_criterion: StoppingCriterion | None = None,
+) -> Progress:
+    hooks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks] * bool(callbacks)
+    if not all(callable(hook) for hook in [*hooks, stopping_criterion or print]):
+        raise InputError("callbacks and stopping_criterion must be functions of one Progress.")
+    own = {"own_network": network is not None} | ({"own_optimizer": True} if optimizer else {})
+    resolved, task = resolve(agent, env, config, settings, **own)
+    with Run(resolved, task, hooks, stopping_criterion) as run:  # type: ignore[arg-type]
+        start_tensorflow(resolved.threads)
+        loop = importlib.import_module(f"kerasrl.agents.{agent}.loop")
+        loop.train(resolved, run, network, **({"optimizer": optimizer} if optimizer else {}))
+    return run.progress
+
+
+def resolve(
+    agent: str,
+    env: EnvSource | None,
+    config: ConfigSource,
+    settings: Mapping[str, Any],
+    **own: bool,
+) -> tuple[RunConfig, Task]:
+    """`settings` over `config` over the agent's defaults, settled against the environment."""
+    kind = config_type(agent)
+    if isinstance(env, str | os.PathLike):
+        settings, env = {**settings, "env": env}, None
+    from_file, given = read_file_layer(agent, config), read_layer(kind, settings)
+    resolved = kind(**(from_file | given), **own)
+    task = open_task(resolved, env)
+    resolved.settle(task, given)
+    refuse_unused(resolved, given)
+    # A file may serve many environments and variants, so it is not refused for what goes unused.
+    unused = [
+        f"{name} (needs {what})"
+        for name, what in unmet_needs(resolved).items()
+        if from_file.get(name) not in (None, settings_of(kind)[name].default)
+    ]
+    if unused and not resolved.quiet:
+        say(f"Not used from the config: {', '.join(unused)}")
+    return resolved, task
+
+
+def read_file_layer(agent: str, config: ConfigSource) -> dict[str, Any]:
+    if config is None:
+        return {}
+    if not isinstance(config, str | os.PathLike | Mapping):
+        raise InputError("config must be a preset's name, the path of a file, or a dict.")
+    written = dict(config if isinstance(config, Mapping) else read_config(agent, config))
+    where = "config" if isinstance(config, Mapping) else os.fspath(config)
+    for key in [key for key in written if str(key).lower() == "agent"]:
+        if (meant_for := str(written.pop(key)).lower()) != agent:
+            raise InputError(f"{where} is for the agent {meant_for}, not {agent}.")
+    try:
+        return read_layer(config_type(agent), written)
+    except InputError as error:
+        raise InputError(f"In {where}: {error}") from None

@@ -1,0 +1,1 @@
+"""The commands: flags to a config to one call."""

@@ -1,0 +1,82 @@
+"""Flags, derived from a config dataclass."""
+
+import argparse
+import re
+from typing import Any, NoReturn
+
+from absl.flags import argparse_flags
+
+from kerasrl.errors import InputError, did_you_mean
+from kerasrl.schedules import Schedule
+from kerasrl.settings.fields import Setting, flag, settings_of
+
+_METAVARS = {int: "N", float: "X", str: "TEXT", Schedule: "SCHEDULE", tuple[int, ...]: "N,N"}
+
+
+class Parser(argparse_flags.ArgumentParser):
+    """Takes `--a_b` for `--a-b`, and raises `InputError` in place of printing the usage."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs, allow_abbrev=False, inherited_absl_flags=None)  # type: ignore[no-untyped-call]
+        # Python's own pattern takes -1e3 for a flag.
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf|nan)")
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{_without_keys(message)}. See {self.prog} --help.")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        namespace, unknown = super().parse_known_args([_respell(arg) for arg in args], namespace)  # type: ignore[no-untyped-call]
+        for word in unknown:
+            if word.startswith("--"):
+                name = word.partition("=")[0]
+                hint = did_you_mean(name, self._option_string_actions)
+                raise InputError(f"There is no flag {name}.{hint or f' See {self.prog} --help.'}")
+        return namespace, unknown
+
+
+def add_settings(parser: argparse.ArgumentParser, config_type: type) -> None:
+    groups: dict[str, Any] = {}
+    for setting in settings_of(config_type).values():
+        if setting.group not in groups:
+            groups[setting.group] = parser.add_argument_group(setting.group)
+        how: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+        if setting.type is not bool:
+            how = {"metavar": "|".join(setting.choices) or _METAVARS[setting.type]}
+        groups[setting.group].add_argument(
+            *map(flag, (setting.name, *setting.aliases)),
+            dest=setting.name,
+            help=explain(setting).replace("%", "%%"),
+            **how,
+        )
+
+
+def given_settings(args: argparse.Namespace, config_type: type) -> dict[str, Any]:
+    return {
+        name: value
+        for name in settings_of(config_type)
+        if (value := getattr(args, name)) is not None
+    }
+
+
+def explain(setting: Setting) -> str:
+    """A setting's help, with its default."""
+    default = setting.default
+    if default is None:
+        return setting.help
+    if isinstance(default, Schedule):
+        default = str(default)
+    elif isinstance(default, bool):
+        default = "on" if default else "off"
+    elif isinstance(default, int):
+        default = f"{default:_}" if default >= 10_000 else default
+    return f"{setting.help} Default: {default}."
+
+
+def _respell(word: str) -> str:
+    name, equals, value = word.partition("=")
+    return name.replace("_", "-") + equals + value if word.startswith("--") else word
+
+
+def _without_keys(message: str) -> str:
+    """A stray ACCOUNT:KEY:CONTAINER must not be echoed."""
+    return re.sub(r":[^\s:]{8,}:", ":***:", message)

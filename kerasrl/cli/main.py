@@ -1,0 +1,59 @@
+"""The `kerasrl` command and its exit statuses."""
+
+import argparse
+import logging as python_logging
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from absl import app, flags, logging
+
+import kerasrl
+from kerasrl.cli import evaluate, export, presets, record, train
+from kerasrl.cli.flags import Parser
+from kerasrl.errors import InputError, TrainingError
+from kerasrl.runs.signals import stop_for
+
+COMMANDS = (train, evaluate, record, export, presets)
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    signal.signal(signal.SIGTERM, lambda number, frame: stop_for(number))
+    try:
+        app.run(_run, ["kerasrl", *(sys.argv[1:] if argv is None else argv)], _parse)
+    except InputError as error:
+        _fail(2, error)
+    except (TrainingError, OSError) as error:
+        _fail(1, error)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def make_parser() -> Parser:
+    parser = Parser(prog="kerasrl", description=(kerasrl.__doc__ or "").partition("\n")[0])
+    parser.add_argument("--version", action="version", version=kerasrl.__version__)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        name = command.__name__.rpartition(".")[2]
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        subparser.set_defaults(command=command.run)
+        command.add_arguments(subparser)
+    return parser
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    flags.FLAGS.mark_as_parsed()
+    return make_parser().parse_args(argv[1:])
+
+
+def _run(args: argparse.Namespace) -> None:
+    logging.set_verbosity(logging.WARNING)
+    handler = logging.get_absl_handler()
+    handler.setFormatter(python_logging.Formatter("Warning: %(message)s"))
+    args.command(args)
+
+
+def _fail(status: int, error: Exception) -> NoReturn:
+    print(f"kerasrl: {error}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,72 @@
+"""Film a trained policy playing one game."""
+
+import argparse
+import contextlib
+import dataclasses
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kerasrl.cli.flags import add_settings
+from kerasrl.cli.playing import PlayConfig, add_model_arguments, open_player, playing
+from kerasrl.errors import InputError
+from kerasrl.policy.play import Outputs, play
+from kerasrl.seeding import generator
+
+
+@dataclasses.dataclass(kw_only=True)
+class RecordConfig(PlayConfig):
+    overlay: str | None = playing(
+        None,
+        "Draw beside the game each action's Q-value or probability, or its return distribution.",
+        choices=("values", "distribution"),
+    )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("out", metavar="OUT.mp4|OUT.gif", type=Path, help="The file to write.")
+    add_settings(parser, RecordConfig)
+
+
+def run(args: argparse.Namespace) -> None:
+    from kerasrl.runs.overlay import Overlay
+    from kerasrl.runs.video import SUFFIXES, Video
+
+    if args.out.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{args.out} must end in {' or '.join(SUFFIXES)}.")
+    existing = next(parent for parent in args.out.absolute().parents if os.path.exists(parent))
+    if args.out.is_dir() or not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise InputError(f"Cannot write {args.out}. Choose another name or folder.")
+    player = open_player(args, RecordConfig)
+    config, task = player.config, player.task
+    task.require_pictures()
+    policy = player.load_policy()
+    overlay = (
+        Overlay(config.overlay, policy.info, list(policy.model.output)) if config.overlay else None
+    )
+    print(player.describe(), file=sys.stderr)
+    video = Video(args.out, task.pictures_per_second)
+
+    def camera(render: Callable[[], Any]) -> None:
+        picture = np.asarray(render())
+        video.add(overlay.beside(picture) if overlay else picture)
+
+    def watch(outputs: Outputs) -> bool:
+        if overlay:
+            overlay.update(outputs)
+        return True
+
+    rng = generator(config.seed, "record")
+    try:
+        with contextlib.closing(task.make(1, rng, camera=camera)) as envs:
+            (game,) = play(policy, envs, 1, rng, **player.choices(), go_on=watch) or []
+    except BaseException:
+        video.abandon()
+        raise
+    video.finish()
+    print(f"{args.out}: score {game.score:g} in {game.length:,} steps")

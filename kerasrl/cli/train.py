@@ -1,0 +1,50 @@
+"""Train an agent, or resume its run."""
+
+import argparse
+import datetime
+import os
+import re
+from pathlib import Path
+
+from kerasrl.agents import AGENTS, config_type
+from kerasrl.cli.flags import add_settings, given_settings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    agents = parser.add_subparsers(dest="agent", metavar="AGENT", required=True)
+    for agent, summary in AGENTS.items():
+        trainer = agents.add_parser(
+            agent,
+            help=summary,
+            usage=f"kerasrl train {agent} [--config PRESET_OR_FILE] [flags]",
+            description=f"Train by {summary}. Flags beat the config, which beats the defaults. "
+            "A SCHEDULE is a number, or step:value points such as 0:1,10%:0.05.",
+        )
+        trainer.add_argument(
+            "--config",
+            metavar="PRESET_OR_FILE",
+            default="atari",
+            help="A preset (see kerasrl presets), a TOML file or a run's args.json. Default: atari.",
+        )
+        add_settings(trainer, config_type(agent))
+
+
+def run(args: argparse.Namespace) -> None:
+    from kerasrl.agents.launch import launch, read_file_layer
+
+    given = given_settings(args, config_type(args.agent))
+    said = read_file_layer(args.agent, args.config) | given
+    folder = said.get("save_dir") or os.environ.get("OPENAI_LOGDIR")
+    folder = folder or _new_folder(args.agent, said.get("env", config_type(args.agent)().env))
+    progress = launch(args.agent, None, args.config, {"save_dir": folder} | given)
+    print(f"Trained for {progress.step:,} steps in {progress.seconds:,.0f} s.")
+    if evaluation := progress.evaluation:
+        print(f"Mean score over {len(evaluation.scores)} evaluation games: {evaluation.mean:.1f}")
+    print(f"Run folder: {folder}")
+
+
+def _new_folder(agent: str, env: str) -> str:
+    game = re.sub(r"[^\w.-]+", "-", Path(env).name).lower()
+    stem = Path("runs", f"{agent}-{game}-{datetime.datetime.now().astimezone():%Y%m%d-%H%M%S}")
+    # The process id keeps apart runs that are started in the same second.
+    return f"{stem}-{os.getpid()}"

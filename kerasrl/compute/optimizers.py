@@ -1,0 +1,78 @@
+"""Optimizer steps as one fused op a variable. Keras's own take several passes over memory."""
+
+import abc
+from collections.abc import Sequence
+
+import keras
+import tensorflow as tf
+
+from kerasrl.compute.variables import Variables, assign, filled_like
+
+
+class Optimizer(abc.ABC):
+    variables: list[tf.Variable]  # its own state
+
+    @abc.abstractmethod
+    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None: ...
+
+    def minimize(
+        self, gradients: Sequence[tf.Tensor], rate: tf.Tensor, max_norm: float
+    ) -> tf.Tensor:
+        """Clip the gradients' joint norm (unless `max_norm` is 0) and step. Gives that norm."""
+        norm = tf.linalg.global_norm(gradients)
+        if max_norm:
+            scale = max_norm / tf.maximum(norm, max_norm)
+            gradients = [gradient * scale for gradient in gradients]
+        self.apply(gradients, rate)
+        return norm
+
+
+class Adam(Optimizer):
+    """The same steps as `keras.optimizers.Adam`: epsilon is added before the bias correction."""
+
+    BETA_1, BETA_2 = 0.9, 0.999
+
+    def __init__(self, weights: Variables, epsilon: float) -> None:
+        self._weights, self._epsilon = weights, epsilon
+        self._count = tf.Variable(0, dtype=tf.int64)
+        self._means, self._squares = filled_like(weights, 0.0), filled_like(weights, 0.0)
+        self.variables = [self._count, *self._means, *self._squares]
+
+    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
+        count = tf.cast(self._count.assign_add(1), tf.float32)
+        powers = {"beta1_power": self.BETA_1**count, "beta2_power": self.BETA_2**count}
+        for weight, mean, square, gradient in zip(
+            self._weights, self._means, self._squares, gradients, strict=True
+        ):
+            tf.raw_ops.ResourceApplyAdam(
+                var=weight.handle,
+                m=mean.handle,
+                v=square.handle,
+                grad=gradient,
+                lr=rate,
+                beta1=self.BETA_1,
+                beta2=self.BETA_2,
+                epsilon=self._epsilon,
+                **powers,
+            )
+
+
+class KerasOptimizer(Optimizer):
+    """The user's own. With `own_rate` it keeps its learning rate or rate schedule."""
+
+    def __init__(
+        self, optimizer: keras.optimizers.Optimizer, weights: Variables, own_rate: bool
+    ) -> None:
+        # Keras wants variables of its own kind, which for some weights do not exist.
+        self._mirrors = [keras.Variable(weight.numpy()) for weight in weights]
+        self._weights, self._own_rate = weights, own_rate
+        self._optimizer = type(optimizer).from_config(optimizer.get_config())
+        self._optimizer.build(self._mirrors)
+        self.variables = [variable.value for variable in self._optimizer.variables]
+
+    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
+        if not self._own_rate:
+            self._optimizer.learning_rate = rate
+        assign([mirror.value for mirror in self._mirrors], self._weights)
+        self._optimizer.apply(gradients, self._mirrors)
+        assign(self._weights, [mirror.value for mirror in self._mirrors])

@@ -1,0 +1,1 @@
+"""Gymnasium and the Atari emulator behind one batched interface. No TensorFlow."""

@@ -1,0 +1,112 @@
+"""Many games stepped as one, with stacked frames and whole-game scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+from absl import logging
+
+from kerasrl.envs.backend import Backend, Spaces
+from kerasrl.state import State
+
+
+class Game(NamedTuple):
+    """A finished game: its unclipped score over all lives, and its length in steps."""
+
+    score: float
+    length: int
+    env_index: int = 0
+
+
+class Step(NamedTuple):
+    """What followed one action in each environment. The three kinds of end never overlap."""
+
+    observations: np.ndarray  # to act on next; a new game's where one ended
+    last_observations: np.ndarray  # the same, but the ended game's last where one ended
+    rewards: np.ndarray  # unclipped
+    terminated: np.ndarray  # the game is over
+    truncated: np.ndarray  # the game was cut off by a time limit
+    life_lost: np.ndarray  # the game goes on with a life less
+    games: list[Game]
+
+    @property
+    def ended(self) -> np.ndarray:
+        ended: np.ndarray = self.terminated | self.truncated
+        return ended
+
+
+class BatchedEnv:
+    """`send` starts a step and `receive` ends it, so other work can run in between.
+
+    Actions count from 0. A game's first stack repeats its first frame, as Gymnasium's does.
+    """
+
+    def __init__(self, backend: Backend, spaces: Spaces, num_envs: int) -> None:
+        self.backend, self.spaces, self.num_envs = backend, spaces, num_envs
+        self.restarted = False  # whether `set_state` had to give up the games in progress
+        self._start_games()
+
+    def step(self, actions: np.ndarray) -> Step:
+        self.send(actions)
+        return self.receive()
+
+    def send(self, actions: np.ndarray) -> None:
+        # The native emulator hangs for ever on an action out of range.
+        limit = self.spaces.num_actions
+        if actions.shape != (self.num_envs,) or actions.min() < 0 or actions.max() >= limit:
+            raise ValueError(f"Expected {self.num_envs} actions in [0, {limit}), got {actions}.")
+        self.backend.send(actions.astype(np.int64))
+
+    def receive(self) -> Step:
+        raw = self.backend.receive()
+        truncated = raw.truncated & ~raw.terminated
+        life_lost = ~(raw.terminated | truncated) & (raw.lives > 0) & (raw.lives < self._lives)
+        self._lives = raw.lives
+        self._scores += raw.rewards
+        self._lengths += 1
+
+        if self.spaces.stack:
+            stacks = np.concatenate([self.observations[:, 1:], raw.frames[:, None]], axis=1)
+        else:
+            stacks = raw.frames
+        last_stacks = stacks.copy() if raw.last_frames else stacks
+        games = []
+        for index, last_frame in raw.last_frames.items():
+            last_stacks[(index, -1) if self.spaces.stack else index] = last_frame
+            stacks[index] = raw.frames[index]
+            games.append(Game(float(self._scores[index]), int(self._lengths[index]), index))
+            self._scores[index] = self._lengths[index] = 0
+        self.observations: np.ndarray = stacks
+        return Step(stacks, last_stacks, raw.rewards, raw.terminated, truncated, life_lost, games)
+
+    def get_state(self) -> State:
+        return {
+            "backend": self.backend.get_state(),
+            "observations": self.observations,
+            "lives": self._lives,
+            "scores": self._scores,
+            "lengths": self._lengths,
+        }
+
+    def set_state(self, state: State) -> None:
+        self.observations, self._lives = state["observations"], state["lives"]
+        self._scores, self._lengths = state["scores"], state["lengths"]
+        reached = self.backend.restore(state["backend"])
+        expected = self.observations[:, -1] if self.spaces.stack else self.observations
+        self.restarted = reached is not None and not np.array_equal(reached, expected)
+        if self.restarted:
+            logging.warning(
+                "The environment did not repeat itself from the same seed and actions, so its "
+                "episodes in progress cannot be restored. Starting new episodes; the run will "
+                "differ from one that was never stopped."
+            )
+            self._start_games()
+
+    def close(self) -> None:
+        self.backend.close()
+
+    def _start_games(self) -> None:
+        frames, self._lives = self.backend.reset()
+        stack = self.spaces.stack
+        self.observations = np.repeat(frames[:, None], stack, axis=1) if stack else frames
+        self._scores = np.zeros(self.num_envs)
+        self._lengths = np.zeros(self.num_envs, np.int64)

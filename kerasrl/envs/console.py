@@ -1,0 +1,98 @@
+"""Atari through `ALEInterface`, for what the native vector environment lacks: RAM and pictures."""
+
+import ale_py
+import cv2
+import numpy as np
+from ale_py import roms
+
+from kerasrl.envs.backend import FRAME_SKIP, Camera, Spaces
+from kerasrl.envs.config import EnvConfig
+from kerasrl.envs.serial import SerialBackend
+from kerasrl.seeding import draw_seed
+from kerasrl.state import State
+
+
+def load_console(rom: str, seed: int = 1, max_frames: int = 0) -> ale_py.ALEInterface:
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    console = ale_py.ALEInterface()
+    console.setInt("random_seed", seed)
+    console.setInt("max_num_frames_per_episode", max_frames)
+    console.setFloat("repeat_action_probability", 0.0)
+    console.loadROM(str(roms.get_rom_path(rom)))
+    return console
+
+
+class Consoles(SerialBackend):
+    """Sticky actions are drawn here, frame by frame, since a cloned state forgets the last one."""
+
+    def __init__(
+        self,
+        rom: str,
+        config: EnvConfig,
+        spaces: Spaces,
+        num_envs: int,
+        rng: np.random.Generator,
+        camera: Camera | None,
+    ) -> None:
+        super().__init__(spaces, num_envs, camera)
+        self._config, self._rng = config, rng
+        max_frames = config.max_episode_steps * FRAME_SKIP
+        self._consoles = [load_console(rom, draw_seed(rng), max_frames) for _ in range(num_envs)]
+        self._buttons = self._consoles[0].getMinimalActionSet()
+        self._held = [0] * num_envs
+
+    def get_state(self) -> State:
+        return {
+            "rng": self._rng.bit_generator.state,
+            "held": list(self._held),
+            "consoles": [c.cloneState(include_rng=True).serialize() for c in self._consoles],
+        }
+
+    def restore(self, state: State) -> None:
+        self._rng.bit_generator.state = state["rng"]
+        self._held = state["held"]
+        for console, saved in zip(self._consoles, state["consoles"], strict=True):
+            console.restoreState(ale_py.ALEState(saved))
+
+    def close(self) -> None:
+        self._consoles.clear()
+
+    def _lives(self) -> np.ndarray:
+        return np.array([console.lives() for console in self._consoles], np.int32)
+
+    def _start(self, index: int) -> np.ndarray:
+        console = self._consoles[index]
+        console.reset_game()
+        self._held[index] = 0
+        presses = [ale_py.Action.NOOP] * int(self._rng.integers(self._config.noop_max + 1))
+        if self._config.fire_reset and ale_py.Action.FIRE in self._buttons:
+            presses.append(ale_py.Action.FIRE)
+        for button in presses:
+            console.act(button)
+            if console.game_over():
+                console.reset_game()
+        return self._observe(console, None)
+
+    def _play(self, index: int, action: int) -> tuple[np.ndarray, float, bool, bool]:
+        console, stickiness = self._consoles[index], self._config.sticky_actions
+        reward, previous_screen = 0.0, None
+        for frame in range(FRAME_SKIP):
+            if not stickiness or self._rng.random() >= stickiness:
+                self._held[index] = action
+            reward += console.act(self._buttons[self._held[index]])
+            if self._camera and index == 0:
+                self._camera(console.getScreenRGB)
+            if console.game_over():
+                break
+            if frame == FRAME_SKIP - 2 and self._config.obs_type == "pixels":
+                previous_screen = console.getScreenGrayscale()
+        terminated = console.game_over(with_truncation=False)
+        return self._observe(console, previous_screen), reward, terminated, console.game_truncated()
+
+    def _observe(self, console: ale_py.ALEInterface, previous: np.ndarray | None) -> np.ndarray:
+        if self._config.obs_type == "ram":
+            return console.getRAM()
+        screen = console.getScreenGrayscale()
+        if previous is not None:
+            screen = np.maximum(screen, previous)  # some sprites are drawn on every other frame
+        return cv2.resize(screen, self._spaces.frame_shape, interpolation=cv2.INTER_AREA)

@@ -1,0 +1,123 @@
+"""Any Gymnasium environment with discrete actions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from kerasrl.envs.backend import Camera, Spaces
+from kerasrl.envs.journal import Journal
+from kerasrl.envs.serial import SerialBackend
+from kerasrl.errors import InputError, TrainingError
+from kerasrl.state import State
+
+Env = gym.Env[Any, Any]
+
+
+def spaces_of(env: Env, name: str, frame_stack: int) -> Spaces:
+    actions, seen = env.action_space, env.observation_space
+    if not isinstance(actions, gym.spaces.Discrete):
+        kind = "continuous " if isinstance(actions, gym.spaces.Box) else ""
+        raise InputError(
+            f"{name} has the {kind}actions {actions}, and kerasrl needs Discrete ones. "
+            "Choose another environment, or wrap this one in gymnasium.wrappers.DiscretizeAction."
+        )
+    common: dict[str, Any] = {
+        "num_actions": int(actions.n),
+        "first_action": int(actions.start),
+        "stack": frame_stack if frame_stack > 1 else 0,
+    }
+    if isinstance(seen, gym.spaces.Discrete):
+        states = range(int(seen.start), int(seen.start + seen.n))
+        return Spaces("discrete", (), "int64", states=states, **common)
+    if not isinstance(seen, gym.spaces.Box | gym.spaces.MultiBinary | gym.spaces.MultiDiscrete):
+        raise InputError(
+            f"{name} has {type(seen).__name__} observations, and kerasrl needs an array or a "
+            "Discrete. Wrap it in gymnasium.wrappers.FlattenObservation and pass it to learn()."
+        )
+    shape = tuple(int(side) for side in seen.shape)
+    is_image = len(shape) in (2, 3) and sorted(shape)[-2] >= 20
+    return Spaces("image" if is_image else "vector", shape, np.dtype(seen.dtype).name, **common)
+
+
+class GymEnvs(SerialBackend):
+    """Each episode starts from a seed of its own, so it can be played again after a resume."""
+
+    def __init__(
+        self,
+        envs: list[Env],
+        release: Callable[[Env], None],
+        spaces: Spaces,
+        max_episode_steps: int,
+        rng: np.random.Generator,
+        camera: Camera | None,
+    ) -> None:
+        super().__init__(spaces, len(envs), camera)
+        self._envs, self._release, self._max_episode_steps = envs, release, max_episode_steps
+        self._journal = Journal(len(envs), rng)
+
+    def send(self, actions: np.ndarray) -> None:
+        super().send(actions)
+        self._journal.record(actions)
+
+    def get_state(self) -> State:
+        return self._journal.get_state()
+
+    def restore(self, state: State) -> np.ndarray:
+        self._journal.set_state(state)
+        frames = []
+        for index, seed in enumerate(self._journal.seeds):
+            frame = self._reset(index, seed)
+            for action in self._journal.actions[index]:
+                frame, _, terminated, truncated = self._step(index, action)
+                if terminated or truncated:
+                    return np.empty(0)  # the saved episode had not ended, so this is another
+            frames.append(frame)
+        return np.stack(frames)
+
+    def close(self) -> None:
+        while self._envs:
+            self._release(self._envs.pop())
+
+    def _start(self, index: int) -> np.ndarray:
+        return self._reset(index, self._journal.reseed(index))
+
+    def _play(self, index: int, action: int) -> tuple[np.ndarray, float, bool, bool]:
+        frame, reward, terminated, truncated = self._step(index, action)
+        if self._camera and index == 0:
+            self._camera(self._envs[0].render)
+        too_long = len(self._journal.actions[index]) >= self._max_episode_steps
+        return frame, reward, terminated, truncated or too_long
+
+    def _reset(self, index: int, seed: int) -> np.ndarray:
+        try:
+            observation, _ = self._envs[index].reset(seed=seed)
+        except Exception as error:
+            raise TrainingError(f"The environment's reset() failed: {error!r}.") from error
+        return self._checked(observation)
+
+    def _step(self, index: int, action: int) -> tuple[np.ndarray, float, bool, bool]:
+        try:
+            result = self._envs[index].step(action + self._spaces.first_action)
+            observation, reward, terminated, truncated, _ = result
+            reward = float(reward)
+        except Exception as error:
+            raise TrainingError(f"The environment's step() failed: {error!r}.") from error
+        if not math.isfinite(reward):
+            raise TrainingError(f"The environment returned the non-finite reward {reward}.")
+        return self._checked(observation), reward, bool(terminated), bool(truncated)
+
+    def _checked(self, observation: Any) -> np.ndarray:
+        frame, spaces = np.asarray(observation), self._spaces
+        if frame.shape != spaces.frame_shape or frame.dtype.kind not in "biuf":
+            raise TrainingError(
+                f"The environment returned an observation of shape {frame.shape} and type "
+                f"{frame.dtype}, but its observation space has shape {spaces.frame_shape}."
+            )
+        if frame.dtype.kind == "f" and not np.isfinite(frame).all():
+            raise TrainingError("The environment returned a non-finite (NaN or inf) observation.")
+        if spaces.states and int(frame) not in spaces.states:
+            raise TrainingError(f"The environment returned the state {frame}, outside its space.")
+        return frame.astype(spaces.dtype)

@@ -1,0 +1,51 @@
+"""From the many spellings of an Atari game to its ROM and the protocol that the name implies."""
+
+import dataclasses
+import os
+import re
+
+import ale_py
+from ale_py import roms
+
+from kerasrl.errors import InputError
+
+# These ROMs have no one-player mode, and loading one ends the process.
+_TWO_PLAYER_ONLY = {"combat", "joust", "maze_craze", "warlords"}
+_SPELLING = re.compile(
+    r"(?:ale/)?(?P<game>.+?)(?P<ram>-ram)?(?:-?(?:noframeskip|deterministic))?(?:-v(?P<v>[045]))?"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class GameName:
+    rom: str
+    ram: bool = False
+    sticky_actions: float = 0.0
+
+
+def title_of(rom: str) -> str:
+    """`ms_pacman` is `MsPacman`, as in Gymnasium's ids."""
+    return rom.title().replace("_", "")
+
+
+def all_roms() -> list[str]:
+    return [rom for rom in roms.get_all_rom_ids() if rom not in _TWO_PLAYER_ONLY]
+
+
+def find_game(name: str) -> GameName | None:
+    """The game that `name` spells or holds as a ROM file, or None if it is no Atari game."""
+    match = _SPELLING.fullmatch(name.strip().lower())
+    by_letters = {rom.replace("_", ""): rom for rom in all_roms()}
+    if match and (rom := by_letters.get(re.sub(r"[-_ .*']", "", match["game"]))):
+        return GameName(rom, bool(match["ram"]), 0.25 if match["v"] in ("0", "5") else 0.0)
+    if os.path.isfile(name):
+        found = ale_py.ALEInterface.isSupportedROM(name) if os.path.getsize(name) else None
+        if found not in all_roms():
+            raise InputError(
+                f"{name} is not the ROM of a game that the emulator supports. "
+                "Give a game's name, such as Pong: the ROMs are installed already."
+            )
+        return GameName(str(found))
+    if name.lower().endswith((".bin", ".a26")):
+        raise InputError(f"There is no ROM file {name}. A game's name, such as Pong, also works.")
+    return None

@@ -1,0 +1,94 @@
+"""The settings of a network, up to its head."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from kerasrl.envs.backend import Spaces
+from kerasrl.errors import InputError
+from kerasrl.settings.fields import Need, group
+
+
+class Convolution(NamedTuple):
+    filters: int
+    size: int
+    stride: int
+
+
+class Torso(NamedTuple):
+    convolutions: list[Convolution]
+    hidden: tuple[int, ...]
+
+
+TORSOS = {
+    "nature": Torso([Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1)], (512,)),
+    "slim": Torso([Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(32, 3, 1)], (512,)),
+    "nips": Torso([Convolution(16, 8, 4), Convolution(32, 4, 2)], (256,)),
+    "small": Torso([Convolution(16, 3, 3), Convolution(32, 4, 2)], (256,)),
+    "mlp": Torso([], (256, 128, 64)),
+}
+
+setting = group("Network")
+
+BUILT_IN = Need("a built-in network, not network=", lambda config: not config.own_network)
+
+
+@dataclasses.dataclass(kw_only=True)
+class NetworkConfig:
+    own_network: bool = False  # whether the user's torso stands in for ours
+
+    torso: str = setting(
+        "nature",
+        "The convolutions. Observations that are not images always go to mlp.",
+        choices=TORSOS,
+        needs=BUILT_IN,
+    )
+    hidden: tuple[int, ...] | None = setting(
+        None,
+        "Sizes of the dense layers, as in 256,128. Default: 512 for nature and slim, 256 for "
+        "nips and small, 256,128,64 for mlp, none after your own network.",
+        minimum=1,
+        maximum=65_536,
+    )
+    layer_norm: bool = setting(False, "Normalise each dense layer before its activation.")
+    input_scaling: str = setting(
+        "unit",
+        "unit divides bytes by 255. centered subtracts the mean frame of some random play and "
+        "divides bytes by 32. standard gives each input mean 0 and variance 1 over that play.",
+        choices=("unit", "centered", "standard"),
+        needs=BUILT_IN,
+    )
+
+    def fit_network_to(self, spaces: Spaces, given: dict[str, Any]) -> None:
+        if self.own_network:
+            self.hidden = self.hidden or ()
+            if self.layer_norm and not self.hidden:
+                raise InputError("layer_norm needs dense layers after network=. Set hidden.")
+            return
+        if spaces.kind != "image":
+            if given.get("torso", "mlp") != "mlp":
+                raise InputError(f"--torso {self.torso} needs images. Use --torso mlp.")
+            self.torso = "mlp"
+        elif side := min(image_layout(spaces).sides):
+            for layer in TORSOS[self.torso].convolutions:
+                side = (side - layer.size) // layer.stride + 1
+            if side < 1:
+                raise InputError(
+                    f"Images of shape {spaces.frame_shape} are too small for --torso {self.torso}. "
+                    "Use --torso small or mlp, or a larger --screen-size."
+                )
+        if self.hidden is None:
+            self.hidden = TORSOS[self.torso].hidden
+
+
+class ImageLayout(NamedTuple):
+    sides: tuple[int, int]
+    axes: list[int]  # of an observation: height, width, then those that become channels
+
+
+def image_layout(spaces: Spaces) -> ImageLayout:
+    """Of a frame's three axes, the channels are the shorter end."""
+    shape, first = spaces.shape, 1 if spaces.stack else 0
+    if len(spaces.frame_shape) == 3 and shape[first] < shape[-1]:
+        first += 1
+    others = [axis for axis in range(len(shape)) if axis not in (first, first + 1)]
+    return ImageLayout((shape[first], shape[first + 1]), [first, first + 1, *others])

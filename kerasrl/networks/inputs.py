@@ -1,0 +1,89 @@
+"""From observations, exactly as the environment hands them out, to a network's input."""
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from kerasrl.envs.backend import Spaces
+from kerasrl.envs.task import Task
+from kerasrl.errors import InputError
+from kerasrl.networks.config import NetworkConfig, image_layout
+from kerasrl.seeding import generator
+
+CALIBRATION_ENVS, CALIBRATION_STEPS = 2, 800
+CENTERED_BYTE_SCALE = 32.0
+
+
+def observation_input(spaces: Spaces) -> keras.KerasTensor:
+    return keras.Input(spaces.shape, dtype=spaces.dtype, name="observation")
+
+
+def scaled_inputs(task: Task, config: NetworkConfig, seed: int) -> keras.Model:
+    """Floats: [B, height, width, channels] for convolutions, else [B, features]."""
+    spaces = task.spaces
+    x = observation = observation_input(spaces)
+    if spaces.states:
+        x = _one_hot(x, spaces)
+    elif config.input_scaling != "unit":
+        x = _calibrated(ops.cast(x, "float32"), task, config.input_scaling, seed)
+    else:
+        x = ops.cast(x, "float32")
+        x = layers.Rescaling(1 / 255)(x) if spaces.dtype == "uint8" else x
+    if config.torso == "mlp":
+        x = layers.Flatten()(x)
+    else:
+        layout = image_layout(spaces)
+        x = layers.Reshape((*layout.sides, -1))(layers.Permute([a + 1 for a in layout.axes])(x))
+    return keras.Model(observation, x, name="inputs")
+
+
+def unscaled_inputs(spaces: Spaces, torso: keras.Model) -> keras.Model:
+    """For the user's torso, which does its own scaling: just the type and shape it declares."""
+    x = observation = observation_input(spaces)
+    declared = getattr(torso, "inputs", None) if torso.built else None
+    shape, dtype = (declared[0].shape[1:], declared[0].dtype) if declared else (None, "float32")
+    if spaces.states and shape in (None, (*spaces.shape, len(spaces.states))):
+        x = _one_hot(x, spaces)
+    elif shape == (1,) and not spaces.shape:
+        x = ops.expand_dims(x, 1)
+    elif shape is not None and not _fits(shape, spaces.shape):
+        raise InputError(
+            f"network takes inputs of shape {shape}, but observations have shape {spaces.shape}."
+        )
+    return keras.Model(observation, layers.Identity(dtype=dtype)(ops.cast(x, dtype)), name="inputs")
+
+
+def _fits(declared: tuple[int | None, ...], actual: tuple[int, ...]) -> bool:
+    return len(declared) == len(actual) and all(
+        side in (None, true_side) for side, true_side in zip(declared, actual, strict=True)
+    )
+
+
+def _one_hot(x: keras.KerasTensor, spaces: Spaces) -> keras.KerasTensor:
+    return ops.one_hot(x - spaces.states.start, len(spaces.states), dtype="float32")
+
+
+def _calibrated(x: keras.KerasTensor, task: Task, scaling: str, seed: int) -> keras.KerasTensor:
+    frames = _random_play(task, seed)
+    is_bytes = task.spaces.dtype == "uint8"
+    if scaling == "centered":
+        variance = np.full(frames.shape[1:], CENTERED_BYTE_SCALE**2 if is_bytes else 1.0)
+    else:
+        # An input that never moved in random play may move later, and must not blow up then.
+        variance = frames.var(axis=0, dtype=np.float32) + (16.0 if is_bytes else 1e-4)
+    layer = layers.Normalization(axis=tuple(range(1 - frames.ndim, 0)))
+    x = layer(x)
+    layer.set_weights([frames.mean(axis=0), variance, np.array(len(frames))])
+    layer.finalize_state()
+    return x
+
+
+def _random_play(task: Task, seed: int) -> np.ndarray:
+    rng = generator(seed, "calibration")
+    envs = task.make(CALIBRATION_ENVS, rng, threads=CALIBRATION_ENVS)
+    try:
+        actions = rng.integers(task.spaces.num_actions, size=(CALIBRATION_STEPS, envs.num_envs))
+        seen = [envs.step(row).observations for row in actions]
+    finally:
+        envs.close()
+    return np.concatenate([batch[:, -1] if task.spaces.stack else batch for batch in seen])

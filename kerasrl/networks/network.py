@@ -1,0 +1,60 @@
+"""A Keras model as a function of its weights.
+
+A target network, a noisy network and a perturbed one are then just other lists of weights for
+the same model, and the user's torso never has to be cloned.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasrl.compute.graphs import fused
+from kerasrl.compute.variables import restore, values_of
+from kerasrl.state import State
+
+Weights = Sequence[tf.Tensor]
+
+
+class Network:
+    """`inputs` scales observations and has nothing to train; `body` has all the rest."""
+
+    def __init__(self, inputs: keras.Model, body: keras.Model) -> None:
+        self.inputs, self.body = inputs, body
+        self.weights = [variable.value for variable in body.trainable_variables]
+        self.is_small = not any(len(weight.shape) > 2 for weight in self.weights)
+        self._scale = fused(lambda observations: inputs(observations))  # noqa: PLW0108
+
+    def __call__(self, weights: Weights, observations: tf.Tensor) -> Any:
+        outputs, _ = self.body.stateless_call(
+            weights, self.body.non_trainable_variables, self._scale(observations), training=False
+        )
+        return outputs
+
+    def acts_best_in_xla(self, batch_size: int) -> bool:
+        """oneDNN's convolutions beat XLA's, except on a batch of 1, where they take 100x longer."""
+        return self.is_small or batch_size == 1
+
+    def dense_layers(self) -> list[tuple[int, int | None]]:
+        """Where in `weights` each trainable dense layer has its kernel and its bias."""
+        places = {id(variable): at for at, variable in enumerate(self.body.trainable_variables)}
+        return [
+            (places[id(layer.kernel)], places.get(id(layer.bias)))
+            for layer in _all_layers(self.body)
+            if isinstance(layer, keras.layers.Dense) and id(layer.kernel) in places
+        ]
+
+    def get_state(self) -> State:
+        return {"weights": values_of(self.inputs.weights + self.body.weights)}
+
+    def set_state(self, state: State) -> None:
+        restore(self.inputs.weights + self.body.weights, state["weights"])
+        for layer in _all_layers(self.inputs) + _all_layers(self.body):
+            if isinstance(layer, keras.layers.Normalization):
+                layer.finalize_state()  # it computes with constants made from its weights
+
+
+def _all_layers(model: keras.Model) -> list[keras.Layer]:
+    nested = (_all_layers(x) if isinstance(x, keras.Model) else [x] for x in model.layers)
+    return list(dict.fromkeys(layer for layers in nested for layer in layers))

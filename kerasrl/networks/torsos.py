@@ -1,0 +1,81 @@
+"""The layers between a network's input and its head."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import keras
+import numpy as np
+from keras import initializers, layers
+
+from kerasrl.envs.task import Task
+from kerasrl.errors import InputError
+from kerasrl.networks.config import TORSOS, NetworkConfig
+from kerasrl.networks.inputs import scaled_inputs, unscaled_inputs
+from kerasrl.seeding import draw_seed, generator
+
+Initialization = Literal["glorot", "orthogonal", "fan_in"]
+RELU_GAIN = math.sqrt(2)
+
+
+class Builder:
+    """Builds one network. Each layer is seeded afresh, so no two start with the same weights."""
+
+    def __init__(
+        self,
+        task: Task,
+        config: NetworkConfig,
+        seed: int,
+        initialization: Initialization,
+        own_torso: keras.Model | None,
+    ) -> None:
+        if own_torso is not None and not isinstance(own_torso, keras.Model):
+            raise InputError(f"network must be a keras.Model, not {type(own_torso).__name__}.")
+        self._config, self._initialization, self._own_torso = config, initialization, own_torso
+        self._rng = generator(seed, "weights")
+        if own_torso is None:
+            self.inputs = scaled_inputs(task, config, seed)
+        else:
+            self.inputs = unscaled_inputs(task.spaces, own_torso)
+        scaled = self.inputs.outputs[0]
+        self.body_input = keras.Input(scaled.shape[1:], dtype=scaled.dtype)
+
+    def features(self) -> keras.KerasTensor:
+        """The torso applied to `body_input`, flattened."""
+        x = self.body_input
+        if self._own_torso is not None:
+            try:
+                return layers.Flatten()(self._own_torso(x, training=False))
+            except (ValueError, TypeError, RuntimeError, AttributeError) as error:
+                raise InputError(
+                    f"network cannot turn observations of shape {x.shape[1:]} into one tensor of "
+                    f"features: {error}"
+                ) from error
+        for filters, size, stride in TORSOS[self._config.torso].convolutions:
+            start = self._initializers(size * size * x.shape[-1], RELU_GAIN)
+            x = layers.Conv2D(filters, size, stride, activation="relu", **start)(x)
+        return layers.Flatten()(x)
+
+    def hidden(self, x: keras.KerasTensor, sizes: Sequence[int]) -> keras.KerasTensor:
+        for size in sizes:
+            x = self.dense(x, size, RELU_GAIN)
+            if self._config.layer_norm:
+                x = layers.LayerNormalization(epsilon=1e-5)(x)
+            x = layers.Activation("relu")(x)
+        return x
+
+    def dense(self, x: keras.KerasTensor, size: int, gain: float = 1.0) -> keras.KerasTensor:
+        """`gain` scales orthogonal weights only."""
+        return layers.Dense(size, **self._initializers(x.shape[-1], gain))(x)
+
+    def _initializers(self, fan_in: int, gain: float) -> dict[str, initializers.Initializer]:
+        seed = draw_seed(self._rng)
+        if self._initialization == "glorot":
+            return {"kernel_initializer": initializers.GlorotUniform(seed=seed)}
+        if self._initialization == "orthogonal":
+            return {"kernel_initializer": initializers.Orthogonal(gain, seed=seed)}
+        bound = float(1 / np.sqrt(fan_in))
+        return {
+            "kernel_initializer": initializers.RandomUniform(-bound, bound, seed=seed),
+            "bias_initializer": initializers.RandomUniform(-bound, bound, seed=seed + 1),
+        }

@@ -1,0 +1,1 @@
+"""A trained policy: act, save, load, export."""

@@ -1,0 +1,44 @@
+"""A policy as a SavedModel."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasrl.atomic import replacing
+from kerasrl.errors import InputError
+from kerasrl.policy.files import INFO_FILE
+
+_SAVED_MODEL_FILES = {INFO_FILE, "saved_model.pb", "fingerprint.pb", "variables", "assets"}
+
+
+def export_saved_model(model: keras.Model, info: dict[str, Any], directory: Path) -> None:
+    directory = directory.resolve()
+    if directory.is_file() or not {p.name for p in directory.glob("*")} <= _SAVED_MODEL_FILES:
+        raise InputError(f"{directory} holds something other than a SavedModel. Choose a new name.")
+    shape, dtype = info["observation_shape"], info["observation_dtype"]
+    signature = [tf.TensorSpec([None, *shape], dtype, "observation")]
+    if info["state_size"]:
+        signature.append(tf.TensorSpec([None, info["state_size"]], tf.float32, "state"))
+
+    def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        # oneDNN can take 100 times longer over a batch of 1 than of 2, so the row is doubled.
+        # XLA would also avoid that, but not every SavedModel runtime has it.
+        count = tf.shape(inputs[0])[0]
+        rows = tf.minimum(tf.range(count + tf.cast(tf.equal(count, 1), tf.int32)), count - 1)
+        padded = {spec.name: tf.gather(x, rows) for spec, x in zip(signature, inputs, strict=True)}
+        outputs = {name: x[:count] for name, x in model(padded, training=False).items()}
+        return outputs | {name: tf.constant(c) for name, c in info["constants"].items()}
+
+    module = tf.Module()
+    module.weights = [variable.value for variable in model.variables]
+    module.serve = tf.function(serve, input_signature=signature)
+    directory.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(directory) as partial:
+        try:
+            tf.saved_model.save(module, str(partial), signatures={"serving_default": module.serve})
+        except tf.errors.OpError as error:
+            raise OSError(f"Cannot write {directory}: {error.message}") from error
+        (partial / INFO_FILE).write_text(json.dumps(info, indent=2) + "\n")

@@ -1,0 +1,77 @@
+"""Finding and reading a saved policy. What can be refused is refused before TensorFlow loads."""
+
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kerasrl.compute.startup import start_tensorflow
+from kerasrl.errors import InputError
+
+if TYPE_CHECKING:
+    from kerasrl.policy.policy import Policy
+
+FORMAT_VERSION = 1
+INFO_FILE = "policy.json"
+MODELS = ("final", "best")
+
+
+def load(path: str | os.PathLike[str], model: str | None = None) -> "Policy":
+    """Load a policy from a run's folder or from one of its `.keras` files.
+
+    Args:
+        path: The folder or the file.
+        model: In a folder, "final" or "best". By default the final model, or the best so far
+            while the run has not ended.
+    """
+    file = find_model(Path(path), model)
+    info = read_info(file)
+    start_tensorflow()
+    import keras
+
+    from kerasrl.policy.policy import Policy
+
+    try:
+        return Policy(keras.saving.load_model(file, compile=False, safe_mode=True), info)
+    except (ValueError, TypeError, OSError, KeyError, zipfile.BadZipFile) as error:
+        reason = str(error).strip().splitlines()[-1][:300]
+        raise InputError(
+            f"Keras cannot load {file}: {reason} If the network has layers of your own, register "
+            "them with keras.saving.register_keras_serializable and import them first."
+        ) from error
+
+
+def find_model(path: Path, model: str | None) -> Path:
+    if model not in (None, *MODELS):
+        raise InputError(f"model must be final or best, not {model!r}.")
+    if path.is_file():
+        if model:
+            raise InputError(f"{path} is one model already. To choose, give the run's folder.")
+        return path
+    names = [f"{name}.keras" for name in ([model] if model else MODELS)]
+    for name in names:
+        if (path / name).is_file():
+            return path / name
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a run's folder or a .keras file.")
+    if not (path / "args.json").is_file() and not any(path.glob("*.keras")):
+        raise InputError(f"{path} is not a run's folder: it has no {' or '.join(names)}.")
+    raise InputError(
+        f"{path} has no {' or '.join(names)}. best.keras is written at each record evaluation, "
+        "and final.keras when training ends or is stopped."
+    )
+
+
+def read_info(file: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if archive.testzip():
+                raise zipfile.BadZipFile
+            info: dict[str, Any] = json.loads(archive.read(INFO_FILE))
+        is_newer = info["format_version"] > FORMAT_VERSION
+    except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
+        raise InputError(f"{file} is damaged, or is not a policy that kerasrl saved.") from None
+    if is_newer:
+        raise InputError(f"{file} is in a newer format than this kerasrl reads. Upgrade kerasrl.")
+    return info

@@ -1,0 +1,92 @@
+"""Whole games, played to judge a policy."""
+
+import dataclasses
+import statistics
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kerasrl.envs.batched import BatchedEnv, Game
+
+if TYPE_CHECKING:
+    from kerasrl.policy.policy import Policy
+
+MAX_ENVS = 16
+
+Outputs = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """The scores of whole games, played after `step` steps of training."""
+
+    step: int
+    scores: list[float]
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.scores)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.scores)
+
+    @property
+    def stdev(self) -> float:
+        """The sample standard deviation; 0 for one game."""
+        return statistics.stdev(self.scores) if len(self.scores) > 1 else 0.0
+
+
+def envs_for(episodes: int) -> int:
+    """As many environments as share the games about evenly."""
+    rounds = -(-episodes // MAX_ENVS)
+    return -(-episodes // rounds)
+
+
+def play(
+    policy: "Policy",
+    envs: BatchedEnv,
+    episodes: int,
+    rng: np.random.Generator,
+    *,
+    epsilon: float,
+    sample: bool,
+    go_on: Callable[[Outputs], bool] = lambda outputs: True,
+) -> list[Game] | None:
+    """`episodes` games, or None if `go_on`, which sees each decision's outputs, says to stop.
+
+    Each environment has its share of the games beforehand. Taking the first to finish would
+    favour short ones.
+    """
+    count = envs.num_envs
+    shares = [len(range(index, episodes, count)) for index in range(count)]
+    games: list[list[Game]] = [[] for _ in shares]
+    state = None
+    while any(len(played) < share for played, share in zip(games, shares, strict=True)):
+        outputs = policy.predict(envs.observations, state)
+        if not go_on(outputs):
+            return None
+        if sample:
+            actions = sample_actions(outputs["logits"], rng)
+        else:
+            actions = outputs["action"] - envs.spaces.first_action
+        step = envs.step(epsilon_greedy(actions, epsilon, envs.spaces.num_actions, rng))
+        if "state" in outputs:
+            state = outputs["state"] * ~step.ended[:, None]
+        for game in step.games:
+            games[game.env_index].append(game)
+    return [game for played, share in zip(games, shares, strict=True) for game in played[:share]]
+
+
+def epsilon_greedy(
+    actions: np.ndarray, epsilon: float, num_actions: int, rng: np.random.Generator
+) -> np.ndarray:
+    explores = rng.random(len(actions)) < epsilon
+    return np.where(explores, rng.integers(num_actions, size=len(actions)), actions)
+
+
+def sample_actions(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A draw from each row's softmax, by the Gumbel-max trick."""
+    actions: np.ndarray = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    return actions

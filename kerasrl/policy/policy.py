@@ -1,0 +1,106 @@
+"""A Keras model that chooses actions, with what is needed to use it."""
+
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from kerasrl.atomic import replacing
+from kerasrl.compute.graphs import Compiled
+from kerasrl.envs.task import Task
+from kerasrl.errors import InputError
+from kerasrl.policy.export import export_saved_model
+from kerasrl.policy.files import FORMAT_VERSION, INFO_FILE
+
+
+class Policy:
+    """What `learn()` and `kerasrl.load()` return.
+
+    Attributes:
+        model: A Keras model from `{"observation": batch}` to a dict with `action` and the values
+            behind it. A recurrent one also takes and returns `state`.
+        info: The contents of `policy.json`.
+    """
+
+    def __init__(self, model: keras.Model, info: dict[str, Any]) -> None:
+        self.model, self.info = model, info
+        self._graphs: dict[int, Compiled] = {}
+        self._state: np.ndarray | None = None
+
+    def act(self, observation: Any) -> Any:
+        """The best action: an int for one observation, an array for a batch.
+
+        A recurrent policy remembers what it has seen until `reset()`.
+        """
+        is_single = np.shape(observation) == tuple(self.info["observation_shape"])
+        outputs = self.predict(
+            np.asarray(observation)[None] if is_single else observation, self._state
+        )
+        self._state = outputs.get("state")
+        return int(outputs["action"][0]) if is_single else outputs["action"]
+
+    def reset(self) -> None:
+        """Forget the game so far. Call it when an episode starts; it matters if recurrent."""
+        self._state = None
+
+    def predict(self, observations: Any, state: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """All the outputs for a batch, named as in the SavedModel."""
+        batch = self._checked(np.asarray(observations))
+        inputs = [batch]
+        if size := self.info["state_size"]:
+            inputs.append(np.zeros((len(batch), size), np.float32) if state is None else state)
+            if inputs[1].shape != (len(batch), size):
+                raise InputError(
+                    f"The state has shape {inputs[1].shape}, but this batch needs "
+                    f"{(len(batch), size)}. Call reset() when the batch changes."
+                )
+        if len(batch) not in self._graphs:
+            self._graphs[len(batch)] = Compiled(self._forward, xla=True)
+        constants = {name: np.array(c, np.float32) for name, c in self.info["constants"].items()}
+        return {**self._graphs[len(batch)](*inputs), **constants}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.keras` file that both `kerasrl.load` and Keras itself can read."""
+        path = Path(path)
+        if path.suffix != ".keras":
+            raise InputError(f"{path} must end in .keras. For a SavedModel, use export().")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial:
+            self.model.save(partial)
+            with zipfile.ZipFile(partial, "a") as archive:
+                archive.writestr(INFO_FILE, json.dumps(self.info, indent=2))
+
+    def export(self, directory: str | os.PathLike[str]) -> None:
+        """Write a SavedModel that needs only TensorFlow. An earlier export is replaced."""
+        export_saved_model(self.model, self.info, Path(directory))
+
+    def _forward(self, *inputs: Any) -> Any:
+        return self.model(dict(zip(("observation", "state"), inputs, strict=False)), training=False)
+
+    def _checked(self, batch: np.ndarray) -> np.ndarray:
+        shape, dtype = tuple(self.info["observation_shape"]), self.info["observation_dtype"]
+        if batch.ndim != len(shape) + 1 or batch.shape[1:] != shape:
+            raise InputError(f"Expected observations of shape {shape}, got an array {batch.shape}.")
+        if batch.dtype.kind == "f" and np.dtype(dtype).kind != "f":
+            raise InputError(f"Expected {dtype} observations, unscaled, but got {batch.dtype}.")
+        return batch.astype(dtype, copy=False)
+
+
+def policy_info(agent: str, task: Task, **own: Any) -> dict[str, Any]:
+    """The contents of `policy.json`. `own` is what the agent adds or changes."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "agent": agent,
+        **task.protocol(),
+        "observation_shape": list(task.spaces.shape),
+        "observation_dtype": task.spaces.dtype,
+        "state_size": 0,
+        "constants": {},
+        "eval_epsilon": 0.0,
+        "eval_sample": False,
+        **own,
+    }

@@ -1,0 +1,185 @@
+"""A replay that keeps each frame once and builds stacks and n-step returns as it samples."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kerasrl.envs.backend import Spaces
+from kerasrl.envs.batched import Step
+from kerasrl.state import State
+
+
+class Batch(NamedTuple):
+    """The target of a transition is `returns + discounts * value(next_observations)`."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    returns: np.ndarray
+    discounts: np.ndarray
+    next_observations: np.ndarray
+    weights: np.ndarray
+
+
+class Replay:
+    """Each environment writes a ring of slots: a frame, and what the agent did on seeing it.
+
+    The newest slot of a ring, at its cursor, has a frame but no action yet. When a game is cut
+    off, its last frame stays in such a slot for good, so that returns can bootstrap from it.
+    A slot is `ready` to be sampled once its n-step return is known, and until a frame of its
+    stack is overwritten.
+    """
+
+    _ARRAYS = ("frames", "actions", "rewards", "terminal", "acted", "age", "ready", "written")
+
+    def __init__(
+        self,
+        capacity: int,
+        spaces: Spaces,
+        num_envs: int,
+        rng: np.random.Generator,
+        *,
+        n_step: int = 1,
+        gamma: float = 0.99,
+    ) -> None:
+        self._spaces, self._rng, self._n_step = spaces, rng, n_step
+        self._stack = max(spaces.stack, 1)
+        self._powers = gamma ** np.arange(n_step + 1)
+        self._envs = np.arange(num_envs)
+        self._length = _ring_length(capacity, spaces, num_envs, n_step)
+        slots = self._length * num_envs
+        self.frames = np.zeros((slots, *spaces.frame_shape), spaces.dtype)
+        self.actions = np.zeros(slots, np.int32)
+        self.rewards = np.zeros(slots, np.float32)
+        self.terminal = np.zeros(slots, bool)  # the return ends with this slot's reward
+        self.acted = np.zeros(slots, bool)
+        self.age = np.zeros(slots, np.uint8)  # earlier frames of the same game in the stack
+        self.ready = np.zeros(slots, bool)
+        self.written = np.zeros(num_envs, np.int64)  # frames so far, of each environment
+        self._size = 0
+
+    @staticmethod
+    def bytes_needed(capacity: int, spaces: Spaces, num_envs: int, n_step: int) -> int:
+        """Memory when full, with room for priorities."""
+        frame = math.prod(spaces.frame_shape) * np.dtype(spaces.dtype).itemsize
+        return _ring_length(capacity, spaces, num_envs, n_step) * num_envs * (frame + 12 + 9)
+
+    def __len__(self) -> int:
+        """The transitions that can be sampled."""
+        return self._size
+
+    def begin(self, observations: np.ndarray) -> None:
+        """Start a new game in every environment. Games in progress count as cut off."""
+        self._release_pending(self._envs)
+        self._write(self._envs, observations, first=True)
+
+    def add(
+        self, actions: np.ndarray, rewards: np.ndarray, terminals: np.ndarray, step: Step
+    ) -> None:
+        """Record a step. `rewards` and `terminals` are as the learner should see them."""
+        slots = self._slots(self._envs, self.written - 1)
+        self.actions[slots], self.rewards[slots] = actions, rewards
+        self.terminal[slots], self.acted[slots] = terminals, True
+
+        ended = step.ended
+        if (closed := terminals | ended).any():
+            self._release_pending(self._envs[closed])
+        if (cut_off := ended & ~terminals).any():
+            self._write(self._envs[cut_off], step.last_observations[cut_off], first=False)
+        oldest_pending = self._slots(self._envs, self.written - self._n_step)
+        self._set_ready(oldest_pending[self.acted[oldest_pending] & ~closed], True)
+        self._write(self._envs, step.observations, first=ended)
+
+    def sample(self, batch_size: int, beta: float = 1.0) -> tuple[Batch, np.ndarray]:
+        """A batch drawn with replacement, and the slots that it came from."""
+        if not self._size:
+            raise ValueError("There is nothing to sample.")
+        slots, weights = self._draw(batch_size, beta)
+        return self.gather(slots, weights), slots
+
+    def gather(self, slots: np.ndarray, weights: np.ndarray) -> Batch:
+        envs, times = np.divmod(slots, self._length)
+        window = self._slots(envs[:, None], times[:, None] + np.arange(self._n_step))
+        terminal = self.terminal[window]
+        counts = self.acted[window]
+        counts[:, 1:] &= ~terminal[:, :-1]
+        counts = np.logical_and.accumulate(counts, axis=1)
+        steps = counts.sum(axis=1)
+        returns = (self.rewards[window] * counts * self._powers[:-1]).sum(axis=1)
+        discounts = self._powers[steps] * ~(terminal & counts).any(axis=1)
+        return Batch(
+            self._observations(envs, times),
+            self.actions[slots],
+            returns.astype(np.float32),
+            discounts.astype(np.float32),
+            self._observations(envs, times + steps),
+            weights.astype(np.float32),
+        )
+
+    def update_priorities(self, slots: np.ndarray, errors: np.ndarray) -> None:
+        """Uniform sampling has no use for them."""
+
+    def metrics(self) -> dict[str, float]:
+        return {}
+
+    def get_state(self) -> State:
+        arrays = {name: getattr(self, name) for name in self._ARRAYS}
+        return {**arrays, "rng": self._rng.bit_generator.state}
+
+    def set_state(self, state: State) -> None:
+        for name in self._ARRAYS:
+            setattr(self, name, state[name])
+        self._rng.bit_generator.state = state["rng"]
+        self._size = int(self.ready.sum())
+
+    def _draw(self, count: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
+        """Slots and their importance weights. Nearly all written slots are ready."""
+        filled = min(int(self.written.max()), self._length)
+        found = np.empty(0, np.int64)
+        while len(found) < count:
+            envs, times = np.divmod(
+                self._rng.integers(len(self._envs) * filled, size=2 * count), filled
+            )
+            slots = self._slots(envs, times)
+            found = np.concatenate([found, slots[self.ready[slots]]])
+        return found[:count], np.ones(count)
+
+    def _slots(self, envs: np.ndarray, times: np.ndarray) -> np.ndarray:
+        slots: np.ndarray = envs * self._length + times % self._length
+        return slots
+
+    def _observations(self, envs: np.ndarray, times: np.ndarray) -> np.ndarray:
+        slots = self._slots(envs, times)
+        if self._spaces.stack:
+            back = np.minimum(np.arange(self._stack)[::-1], self.age[slots][:, None])
+            slots = self._slots(envs[:, None], times[:, None] - back)
+        return self.frames.take(slots, axis=0)
+
+    def _write(self, envs: np.ndarray, observations: np.ndarray, first: np.ndarray | bool) -> None:
+        times = self.written[envs]
+        slots = self._slots(envs, times)
+        older = np.minimum(self.age[self._slots(envs, times - 1)] + 1, self._stack - 1)
+        self.age[slots] = np.where(first, 0, older)
+        self.frames[slots] = observations[:, -1] if self._spaces.stack else observations
+        self.acted[slots] = False
+        self.written[envs] += 1
+        # The oldest stack that reaches back to the overwritten frame is no longer whole.
+        self._set_ready(self._slots(envs, times + self._stack - 1), False)
+
+    def _release_pending(self, envs: np.ndarray) -> None:
+        """A return has ended, so the transitions that waited for more rewards are complete."""
+        times = self.written[envs, None] - 1 - np.arange(self._n_step)
+        slots = self._slots(envs[:, None], times).ravel()
+        self._set_ready(slots[self.acted[slots]], True)
+
+    def _set_ready(self, slots: np.ndarray, ready: bool) -> np.ndarray:
+        """Gives the slots that changed."""
+        changed: np.ndarray = slots[self.ready[slots] != ready]
+        self.ready[changed] = ready
+        self._size += len(changed) if ready else -len(changed)
+        return changed
+
+
+def _ring_length(capacity: int, spaces: Spaces, num_envs: int, n_step: int) -> int:
+    """Room for the transitions, the oldest one's stack and the newest one's return."""
+    return -(-capacity // num_envs) + max(spaces.stack, 1) - 1 + n_step

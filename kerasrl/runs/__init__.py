@@ -1,0 +1,1 @@
+"""Everything around a learning loop: the folder, checkpoints, logs, progress and evaluation."""

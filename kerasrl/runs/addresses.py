@@ -1,0 +1,73 @@
+"""Addresses of remote storage. No message here repeats one, since it may hold a key."""
+
+import base64
+import binascii
+import dataclasses
+import importlib.util
+import re
+from typing import Any
+
+from kerasrl.errors import InputError
+
+_PACKAGES = {"az": "adlfs", "s3": "s3fs", "gs": "gcsfs"}
+_URL = re.compile(r"(az|s3|gs)://([a-z0-9][a-z0-9._-]{1,221}(?:/[^?#@*\[\]\\\s]*)?)")
+_AZURE = re.compile(r"([a-z0-9]{3,24}):([^:]*):([a-z0-9](?:-?[a-z0-9]){2,62})")
+_ENDPOINT = re.compile(r"https?://[^/?#@\s]+(/[^?#@\s]*)?")
+
+
+@dataclasses.dataclass(frozen=True)
+class Address:
+    protocol: str
+    path: str  # bucket or container, then any folders
+    endpoint: str | None = None
+    account: str | None = None
+    key: str | None = dataclasses.field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.protocol}://{self.path}"
+
+
+def remote_address(config: Any) -> Address | None:
+    endpoint = config.remote_endpoint
+    if endpoint and not _ENDPOINT.fullmatch(endpoint):
+        raise InputError(
+            "--remote-endpoint must be an http:// or https:// URL without credentials or a query."
+        )
+    if config.remote and config.save_azure_container:
+        raise InputError("Give --remote or --save-azure-container, not both.")
+    if config.save_azure_container:
+        address = _azure_container(config.save_azure_container, endpoint)
+    elif not config.remote:
+        return None
+    elif (match := _URL.fullmatch(config.remote)) and ".." not in match[2].split("/"):
+        address = Address(match[1], re.sub("/+", "/", match[2]).rstrip("/"), endpoint)
+    else:
+        raise InputError(
+            "--remote must look like s3://bucket/folder, az://container/folder or "
+            "gs://bucket/folder. Credentials go in the provider's environment variables."
+        )
+    if importlib.util.find_spec(package := _PACKAGES[address.protocol]) is None:
+        raise InputError(
+            f'{address.protocol}:// storage needs {package}. In the kerasrl folder run: pip install ".[remote]"'
+        )
+    return address
+
+
+def without_key(container: str) -> str:
+    match = _AZURE.fullmatch(container)
+    return f"{match[1]}::{match[3]}" if match else "(hidden)"
+
+
+def _azure_container(text: str, endpoint: str | None) -> Address:
+    if not (match := _AZURE.fullmatch(text)):
+        raise InputError(
+            "--save-azure-container must be ACCOUNT:KEY:CONTAINER, where the account and the "
+            "container are 3 or more lower-case letters and digits (the container may have hyphens)."
+        )
+    try:
+        base64.b64decode(match[2], validate=True)
+    except (binascii.Error, ValueError):
+        raise InputError(
+            "The KEY of --save-azure-container is not base64. Copy it again."
+        ) from None
+    return Address("az", match[3], endpoint, match[1], match[2] or None)

@@ -1,0 +1,122 @@
+"""A run's checkpoints, here and on remote storage: which to resume from and which to keep."""
+
+import uuid
+from pathlib import Path
+
+from absl import logging
+
+from kerasrl import atomic
+from kerasrl.errors import InputError
+from kerasrl.runs import archive
+from kerasrl.runs.archive import DamagedError, Manifest
+from kerasrl.runs.config import RunConfig
+from kerasrl.runs.folder import RunFolder, checkpoint_name
+from kerasrl.runs.remote import Remote, RemoteError
+from kerasrl.settings.layers import contradictions, to_json
+from kerasrl.state import State
+
+
+class Checkpoints:
+    def __init__(self, config: RunConfig, folder: RunFolder, remote: Remote | None) -> None:
+        self._config, self._folder, self._remote = config, folder, remote
+        self.run_id = uuid.uuid4().hex  # tells this run's remote copy from another run's
+        self.resumed_from: Manifest | None = None
+
+    def load_newest(self) -> State | None:
+        """The newest whole checkpoint, or None if there has never been one."""
+        local = self._folder.checkpoint_names()
+        remote = self._remote_manifests(has_local=bool(local))
+        names = sorted({*local, *remote}, reverse=True)
+        if not self._config.load_on_start and (names or self._folder.has_results()):
+            raise InputError(
+                f"{self._remote if remote else self._folder} holds a run, which is never "
+                "overwritten. Choose another place, or drop --no-load-on-start to resume it."
+            )
+        self._refuse_two_runs(local, remote)
+        damaged = []
+        for name in names:
+            for manifest in [None] * (name in local) + ([remote[name]] if name in remote else []):
+                try:
+                    state = self._load(name, manifest)
+                except DamagedError as error:
+                    place = self._folder if manifest is None else self._remote
+                    logging.warning("Checkpoint %s in %s is damaged: %s.", name, place, error)
+                    damaged.append(name)
+                    continue
+                self._set_aside([other for other in damaged if other != name])
+                if damaged:
+                    logging.warning("Falling back to checkpoint %s.", name)
+                return state
+        if names or self._folder.has_results():
+            raise InputError(
+                f"{self._folder} holds a run, but no whole checkpoint to resume from. Nothing was "
+                "changed. Choose another --save-dir to start again."
+            )
+        return None
+
+    def save(self, step: int, state: State) -> None:
+        """Older checkpoints are removed only once this one is whole."""
+        about = {"agent": self._config.agent, "run_id": self.run_id, "step": step}
+        path = self._folder.checkpoints / checkpoint_name(step)
+        with atomic.replacing(path) as partial:
+            archive.write_checkpoint(partial, state, about | {"settings": to_json(self._config)})
+        for name in self._folder.checkpoint_names()[: -self._config.keep_checkpoints]:
+            # Renamed first, so that a kill does not leave half a checkpoint under its name.
+            old = self._folder.checkpoints / name
+            atomic.remove(old.rename(old.with_name(atomic.PARTIAL + name)))
+
+    def _remote_manifests(self, *, has_local: bool) -> dict[str, bytes]:
+        try:
+            return self._remote.manifests() if self._remote else {}
+        except RemoteError as error:
+            if error.is_refusal:
+                raise InputError(f"{error} Check the credentials.") from None
+            if not has_local:  # starting afresh would throw away a run that may be there
+                raise RemoteError(f"{error} Try again when it can be reached.") from None
+            logging.warning("%s Going on from the local checkpoint.", error)
+            return {}
+
+    def _load(self, name: str, remote_manifest: bytes | None) -> State:
+        path = self._folder.checkpoints / name
+        if remote_manifest is None:
+            manifest = self._accepted(archive.read_manifest(path))
+            state = archive.read_checkpoint(path)
+        else:
+            assert self._remote is not None
+            manifest = self._accepted(archive.parse_manifest(remote_manifest, self._remote))
+            self._folder.claim()
+            with atomic.replacing(path) as partial:
+                self._remote.download(name, partial)
+                state = archive.read_checkpoint(partial)
+        self.run_id, self.resumed_from = manifest["run_id"], manifest
+        return state
+
+    def _accepted(self, manifest: Manifest) -> Manifest:
+        config = self._config
+        if manifest["agent"] != config.agent:
+            problems = [f"the agent was {manifest['agent']} and is now {config.agent}"]
+        else:
+            problems = contradictions(config, manifest["settings"])
+        if config.num_steps < min(manifest["step"], manifest["settings"].get("num_steps") or 0):
+            problems.append(f"--num-steps (num_steps) is below the {manifest['step']:,} done")
+        if problems:
+            raise InputError(
+                f"Cannot resume the run in {self._folder}: {'; '.join(problems)}. "
+                "Use its settings, or choose another --save-dir."
+            )
+        return manifest
+
+    def _refuse_two_runs(self, local: list[str], remote: dict[str, bytes]) -> None:
+        paths = [self._folder.checkpoints / name / archive.MANIFEST for name in local]
+        here = archive.run_ids(path.read_bytes() for path in paths if path.is_file())
+        if here and archive.run_ids(remote.values()) - here:
+            raise InputError(
+                f"{self._remote} holds another run than {self._folder}. Give each run its own."
+            )
+
+    def _set_aside(self, names: list[str]) -> None:
+        """Damaged checkpoints must not count among the newest when old ones are pruned."""
+        for path in (self._folder.checkpoints / name for name in names):
+            if path.exists():
+                atomic.remove(aside := path.with_name(f"damaged-{path.name}"))
+                path.rename(aside)

@@ -1,0 +1,136 @@
+"""The settings that every trainer has."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from kerasrl.envs.config import ATARI, EnvConfig
+from kerasrl.errors import InputError
+from kerasrl.machine import available_cores
+from kerasrl.networks.config import NetworkConfig
+from kerasrl.runs.addresses import remote_address, without_key
+from kerasrl.settings.fields import Need, group
+
+if TYPE_CHECKING:
+    from kerasrl.envs.batched import Step
+    from kerasrl.envs.task import Task
+
+run = group("Run")
+returns = group("Returns")
+saving = group("Saving")
+evaluation = group("Evaluation and progress")
+
+SAVED = Need("a save_dir", lambda config: config.save_dir is not None)
+REMOTE = Need("--remote or --save-azure-container", lambda c: c.remote or c.save_azure_container)
+EVALUATED = Need("--eval-freq above 0", lambda config: config.eval_freq > 0)
+
+
+@dataclasses.dataclass(kw_only=True)
+class RunConfig(NetworkConfig, EnvConfig):
+    agent: ClassVar[str]
+    shown: ClassVar[tuple[str, ...]]  # the metrics that the progress display has
+
+    seed: int = run(42, "Decides every random choice.", minimum=0)
+    num_steps: int = run(
+        10_000_000,
+        "Steps to train for, summed over all environments. Raise it to extend a run.",
+        minimum=1,
+        may_change=True,
+    )
+    num_envs: int = run(1, "Environments played at once.", minimum=1, maximum=4096)
+    threads: int | None = run(
+        None,
+        "Threads for TensorFlow, and for the emulator. Default: the cores available.",
+        minimum=1,
+        maximum=1024,
+        may_change=True,
+    )
+
+    gamma: float = returns(0.99, "Discount for each step.", minimum=0, maximum=1)
+    clip_rewards: bool | None = returns(
+        None, "Learn from the sign of each reward. Scores are never clipped. Default: on for Atari."
+    )
+    terminal_on_life_loss: bool = returns(
+        True, "A lost life ends the return, though the game goes on.", needs=ATARI
+    )
+
+    save_dir: str | None = saving(
+        None,
+        "The run's folder. Default: $OPENAI_LOGDIR, else a new one under runs/; none from Python.",
+        may_change=True,
+    )
+    save_freq: int = saving(
+        1_000_000,
+        "Steps between checkpoints; 0 saves only when the run starts, stops or ends.",
+        minimum=0,
+        needs=SAVED,
+        may_change=True,
+    )
+    keep_checkpoints: int = saving(
+        2, "How many of the newest checkpoints to keep.", minimum=2, needs=SAVED, may_change=True
+    )
+    load_on_start: bool = saving(
+        True,
+        "Resume the run in the folder. If off, a folder that holds a run is refused.",
+        needs=SAVED,
+        may_change=True,
+    )
+    remote: str | None = saving(
+        None,
+        "An az://, s3:// or gs:// address to copy the run to and resume it from.",
+        needs=SAVED,
+        may_change=True,
+    )
+    save_azure_container: str | None = saving(
+        None,
+        "ACCOUNT:KEY:CONTAINER, in place of --remote. An empty KEY is taken from the environment.",
+        needs=SAVED,
+        may_change=True,
+        redact=without_key,
+    )
+    remote_endpoint: str | None = saving(
+        None, "URL of a storage server other than the provider's.", needs=REMOTE, may_change=True
+    )
+    gym_monitor: bool = saving(
+        False, "Film training games 0, 1, 8, 27, ... of the first environment.", needs=SAVED
+    )
+
+    eval_freq: int = evaluation(
+        250_000,
+        "Steps between evaluations, with one more at the end; 0 turns them off.",
+        minimum=0,
+        may_change=True,
+    )
+    eval_episodes: int = evaluation(
+        10, "Games in an evaluation.", minimum=1, needs=EVALUATED, may_change=True
+    )
+    log_freq: int = evaluation(
+        1_000,
+        "Steps over which each point of a TensorBoard curve is averaged.",
+        minimum=1,
+        needs=SAVED,
+        may_change=True,
+    )
+    quiet: bool = evaluation(False, "Print warnings and results only.", may_change=True)
+
+    def settle(self, task: "Task", given: dict[str, Any]) -> None:
+        """Fill in the defaults that depend on other settings, and refuse contradictions.
+
+        `given` holds the flags or keyword arguments.
+        """
+        self.fit_network_to(task.spaces, given)
+        self.threads = self.threads or available_cores()
+        if self.clip_rewards is None:
+            self.clip_rewards = task.rom is not None
+        if remote_address(self) and not self.save_dir:
+            raise InputError("Remote storage needs a save_dir to copy from.")
+        if self.num_envs > 1 or self.eval_freq or self.input_scaling != "unit":
+            task.require_copies()
+        if self.gym_monitor and self.save_dir:
+            task.require_pictures()
+
+    def learning_signal(self, step: "Step") -> tuple[np.ndarray, np.ndarray]:
+        """The rewards to learn from, and whether each ends its return."""
+        rewards = np.sign(step.rewards) if self.clip_rewards else step.rewards
+        return rewards, step.terminated | (step.life_lost & self.terminal_on_life_loss)

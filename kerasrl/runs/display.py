@@ -1,0 +1,86 @@
+"""Progress on standard error: a bar on a terminal, plain lines elsewhere."""
+
+import statistics
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from kerasrl.policy.play import Evaluation
+from kerasrl.runs.progress import Consumer, Progress
+
+BAR_SECONDS, LINE_SECONDS = 0.25, 10.0
+
+
+def say(message: str) -> None:
+    """Print a line above the bar, if there is one."""
+    tqdm.write(message, file=sys.stderr)
+
+
+class Display(Consumer):
+    def __init__(self, shown: Sequence[str]) -> None:
+        self._shown = shown
+        self._bars: list[Any] = []
+        self._speed = 0.0
+
+    def on_start(self, progress: Progress) -> None:
+        self._last = (progress.step, progress.seconds)
+        if sys.stderr.isatty():
+            formats = ("{percentage:3.0f}%|{bar}| {desc}", "{desc}", "{desc}")
+            self._bars = [
+                tqdm(total=progress.num_steps, bar_format=form, position=row, dynamic_ncols=True)
+                for row, form in enumerate(formats)
+            ]
+
+    def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:
+        if progress.seconds - self._last[1] >= (BAR_SECONDS if self._bars else LINE_SECONDS):
+            self._show(progress)
+
+    def on_evaluation(self, progress: Progress, evaluation: Evaluation) -> None:
+        say(
+            f"Evaluation at step {evaluation.step:,}: mean {evaluation.mean:.1f}, median "
+            f"{evaluation.median:.1f}, stdev {evaluation.stdev:.1f} over {len(evaluation.scores)} games"
+        )
+        self._last = (progress.step, progress.seconds)
+
+    def close(self, progress: Progress) -> None:
+        if self._speed or progress.step > self._last[0]:
+            self._show(progress)
+        for bar in self._bars:
+            bar.close()
+
+    def _show(self, progress: Progress) -> None:
+        steps, seconds = progress.step - self._last[0], progress.seconds - self._last[1]
+        self._last = (progress.step, progress.seconds)
+        if steps and seconds:
+            smoothing = 0.9 if self._bars and self._speed else 0.0
+            self._speed = smoothing * self._speed + (1 - smoothing) * steps / seconds
+        step = min(progress.step, progress.num_steps)
+        left = tqdm.format_interval((progress.num_steps - step) / max(self._speed, 1e-9))
+        metrics = [
+            (name, progress.metrics[name]) for name in self._shown if name in progress.metrics
+        ]
+        rows = [
+            f"steps {progress.step:,} | {self._speed:,.0f} steps/s | {left} left",
+            f"episodes {progress.episodes:,}{_recent_scores(progress)}",
+            " | ".join(f"{name.replace('_', ' ')} {_figure(value)}" for name, value in metrics),
+        ]
+        if not self._bars:
+            say(" | ".join([f"{100 * step / progress.num_steps:5.1f}%", *filter(None, rows)]))
+        for bar, row in zip(self._bars, rows, strict=False):
+            bar.n = step
+            bar.set_description_str(row)
+
+
+def _recent_scores(progress: Progress) -> str:
+    if not (scores := progress.recent_scores):
+        return ""
+    return (
+        f" | mean score {progress.mean_score:.1f} (last {len(scores)}: median "
+        f"{statistics.median(scores):.4g}, min {min(scores):.4g}, max {max(scores):.4g})"
+    )
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"

@@ -1,0 +1,68 @@
+"""episodes.csv and scores.txt."""
+
+from pathlib import Path
+
+from absl import logging
+
+from kerasrl import atomic
+from kerasrl.policy.play import Evaluation
+from kerasrl.runs.progress import Consumer, Progress
+from kerasrl.state import State
+
+
+class LogFile(Consumer):
+    """A file that only grows, and whose whole content is in every checkpoint.
+
+    Resuming writes that content back, so the log has neither a gap nor a repeated stretch, on
+    this machine or another. It also lets the file catch up after the disk has been full.
+    """
+
+    def __init__(self, path: Path, header: bytes) -> None:
+        self.path = path
+        self.content = bytearray(header)
+        self._is_behind = False
+
+    def on_start(self, progress: Progress) -> None:
+        self.path.parent.mkdir(exist_ok=True)
+        atomic.write_bytes(self.path, bytes(self.content))
+
+    def append(self, data: bytes) -> None:
+        self.content += data
+        try:
+            with self.path.open("ab") as file:
+                file.write(self.content[file.tell() :])
+            self._is_behind = False
+        except OSError as error:
+            if not self._is_behind:
+                logging.warning("Cannot write %s (%s); will catch up.", self.path, error.strerror)
+            self._is_behind = True
+
+    def close(self, progress: Progress) -> None:
+        if self._is_behind:
+            self.append(b"")
+
+    def get_state(self) -> State:
+        return {"content": self.content}
+
+    def set_state(self, state: State) -> None:
+        self.content = bytearray(state["content"])
+
+
+class EpisodeLog(LogFile):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, b"step,score,length,seconds\n")
+
+    def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:
+        for game in progress.games:
+            row = f"{progress.step},{game.score:.12g},{game.length},{progress.seconds:.2f}\n"
+            self.append(row.encode())
+
+
+class ScoreLog(LogFile):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, b"steps\telapsed\tmean\tmedian\tstdev\n")
+
+    def on_evaluation(self, progress: Progress, evaluation: Evaluation) -> None:
+        figures = [f"{x:.12g}" for x in (evaluation.mean, evaluation.median, evaluation.stdev)]
+        row = "\t".join([str(evaluation.step), f"{progress.seconds:.2f}", *figures])
+        self.append(f"{row}\n".encode())

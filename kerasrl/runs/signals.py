@@ -1,0 +1,42 @@
+"""SIGINT and SIGTERM, held until the loop reaches a point where it can be saved."""
+
+import signal
+import threading
+import time
+from types import FrameType
+from typing import Any, NoReturn
+
+# `timeout` and job schedulers signal both the process and its group: that is one request.
+SAME_REQUEST_SECONDS = 1.0
+
+
+class StopSignals:
+    """A second Ctrl-C stops at once, which is safe: the last checkpoint stands."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self._received_at = 0.0
+        self._previous: dict[int, Any] = {}
+
+    def hold(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._previous[number] = signal.signal(number, self._note)
+
+    def release(self) -> None:
+        while self._previous:
+            number, handler = self._previous.popitem()
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if self.received is None:
+            self.received, self._received_at = number, time.monotonic()
+        elif (
+            number == signal.SIGINT and time.monotonic() - self._received_at > SAME_REQUEST_SECONDS
+        ):
+            stop_for(number)
+
+
+def stop_for(number: int) -> NoReturn:
+    """Do what the signal would have done, as an exception."""
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

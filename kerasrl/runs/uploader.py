@@ -1,0 +1,83 @@
+"""Keeps the remote copy up to date, beside training and through outages."""
+
+import threading
+
+from absl import logging
+
+from kerasrl.runs import archive
+from kerasrl.runs.folder import RunFolder
+from kerasrl.runs.remote import Remote, RemoteError
+
+FIRST_PAUSE, LONGEST_PAUSE = 1.0, 60.0
+LAST_TRIES = 3
+
+
+class Uploader:
+    """Uploads the newest checkpoint, so a slow link skips some rather than falling behind."""
+
+    def __init__(self, remote: Remote, folder: RunFolder, run_id: str, keep: int) -> None:
+        self._remote, self._folder, self._run_id, self._keep = remote, folder, run_id, keep
+        self._wake = threading.Condition()
+        self._is_behind = True
+        self._tries_left: int | None = None  # unlimited until the run ends
+        self._thread = threading.Thread(target=self._work, daemon=True)
+
+    def request(self) -> None:
+        with self._wake:
+            self._is_behind = True
+            self._wake.notify()
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def close(self, *, wait: bool) -> None:
+        with self._wake:
+            self._tries_left = LAST_TRIES if wait else 0
+            self._wake.notify()
+        if wait and self._thread.is_alive():
+            self._thread.join()
+            if self._is_behind:
+                logging.warning(
+                    "The copy in %s is out of date. The run is saved in %s; run the same command "
+                    "again to upload it.",
+                    self._remote,
+                    self._folder,
+                )
+
+    def _work(self) -> None:
+        pause = 0.0
+        while self._next_turn(pause):
+            try:
+                self._upload()
+            except (RemoteError, OSError) as error:
+                pause = min(max(2 * pause, FIRST_PAUSE), LONGEST_PAUSE)
+                logging.warning("%s Saving locally; the upload will be retried.", error)
+                self._is_behind = True
+            else:
+                if pause:
+                    logging.warning("The copy in %s is up to date again.", self._remote)
+                pause = 0.0
+
+    def _next_turn(self, pause: float) -> bool:
+        with self._wake:
+            self._wake.wait_for(lambda: self._tries_left is not None, timeout=pause)
+            self._wake.wait_for(lambda: self._is_behind or self._tries_left is not None)
+            if self._tries_left == 0 or not self._is_behind:
+                return False
+            if self._tries_left:
+                self._tries_left -= 1
+                self._wake.wait(min(pause, FIRST_PAUSE))
+            self._is_behind = False
+            return True
+
+    def _upload(self) -> None:
+        there = self._remote.manifests()
+        if archive.run_ids(there.values()) - {self._run_id}:
+            raise RemoteError(f"{self._remote} holds another run, which is left as it is.")
+        for name in self._folder.checkpoint_names()[-1:]:
+            checkpoint = self._folder.checkpoints / name
+            if there.get(name) != (checkpoint / archive.MANIFEST).read_bytes():
+                self._remote.upload_checkpoint(checkpoint, self._keep)
+        for path in self._folder.results():
+            self._remote.upload_file(
+                path.relative_to(self._folder.path).as_posix(), path.read_bytes()
+            )

@@ -1,0 +1,1 @@
+"""One typed dataclass is the command line, the file format and the reference."""

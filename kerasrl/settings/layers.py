@@ -1,0 +1,66 @@
+"""Flags over a file over the defaults."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from kerasrl.errors import InputError, did_you_mean
+from kerasrl.settings.fields import flag, settings_of
+from kerasrl.settings.values import read_value, write_value
+
+
+def read_layer(config_type: type, written: Mapping[str, Any]) -> dict[str, Any]:
+    """Typed values under their true names. A value of None leaves its setting unsaid."""
+    settings = settings_of(config_type)
+    names = {alias: s.name for s in settings.values() for alias in (s.name, *s.aliases)}
+    values: dict[str, Any] = {}
+    for key, value in written.items():
+        spelling = str(key).strip().lower().replace("-", "_")
+        if spelling not in names:
+            raise InputError(f"There is no setting {key!r}.{did_you_mean(spelling, names)}")
+        name = names[spelling]
+        if name in values:
+            raise InputError(f"{name} is given twice, under two spellings. Keep one.")
+        if value is not None:
+            values[name] = read_value(settings[name], value)
+    return values
+
+
+def unmet_needs(config: Any) -> dict[str, str]:
+    """For each setting that has no effect in `config`, what it would need."""
+    return {
+        name: setting.needs.what
+        for name, setting in settings_of(type(config)).items()
+        if setting.needs and not setting.needs.is_met(config)
+    }
+
+
+def refuse_unused(config: Any, given: Mapping[str, Any]) -> None:
+    for name, what in unmet_needs(config).items():
+        if name in given and given[name] is not False:
+            raise InputError(f"{flag(name)} ({name}) has no effect here: it needs {what}.")
+
+
+def to_json(config: Any) -> dict[str, Any]:
+    """Every setting as plain JSON, without secrets. One that has no effect is null."""
+    unused = unmet_needs(config)
+    written = {
+        name: None if name in unused else write_value(setting, getattr(config, name))
+        for name, setting in settings_of(type(config)).items()
+    }
+    plain: dict[str, Any] = json.loads(json.dumps(written))
+    return plain
+
+
+def contradictions(config: Any, saved: Mapping[str, Any]) -> list[str]:
+    """How `config` differs from a saved one, in the settings that a run cannot change."""
+    now, settings = to_json(config), settings_of(type(config))
+    # A setting newer than the checkpoint had, in effect, its default.
+    then = {name: saved.get(name, write_value(s, s.default)) for name, s in settings.items()}
+    return [
+        f"{flag(name)} ({name}) was {json.dumps(then[name])} and is now {json.dumps(now[name])}"
+        for name, setting in settings.items()
+        if not setting.may_change
+        and None not in (then[name], now[name])
+        and then[name] != now[name]
+    ]
