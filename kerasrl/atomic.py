@@ -11,7 +11,7 @@ PARTIAL = ".partial-"
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a name to write a file or a folder under, which takes the place of `path` at the end."""
+    """Gives a name to write a file or folder under. It takes the place of `path` at the end."""
     partial = path.with_name(PARTIAL + path.name)
     remove(partial)
     try:

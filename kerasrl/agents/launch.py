@@ -40,7 +40,7 @@ def launch(
     own = {"own_network": network is not None} | ({"own_optimizer": True} if optimizer else {})
     resolved, task = resolve(agent, env, config, settings, **own)
     with Run(resolved, task, hooks, stopping_criterion) as run:  # type: ignore[arg-type]
-        start_tensorflow(resolved.threads)
+        start_tensorflow(resolved.threads, small_ops=resolved.torso in ("small", "mlp"))
         loop = importlib.import_module(f"kerasrl.agents.{agent}.loop")
         loop.train(resolved, run, network, **({"optimizer": optimizer} if optimizer else {}))
     return run.progress
@@ -51,7 +51,7 @@ def resolve(
     env: EnvSource | None,
     config: ConfigSource,
     settings: Mapping[str, Any],
-    **own: bool,
+    **own: Any,
 ) -> tuple[RunConfig, Task]:
     """`settings` over `config` over the agent's defaults, settled against the environment."""
     kind = config_type(agent)
@@ -63,10 +63,11 @@ def resolve(
     resolved.settle(task, given)
     refuse_unused(resolved, given)
     # A file may serve many environments and variants, so it is not refused for what goes unused.
+    defaults = settings_of(kind)
     unused = [
         f"{name} (needs {what})"
         for name, what in unmet_needs(resolved).items()
-        if from_file.get(name) not in (None, settings_of(kind)[name].default)
+        if from_file.get(name) not in (None, defaults[name].default)
     ]
     if unused and not resolved.quiet:
         say(f"Not used from the config: {', '.join(unused)}")

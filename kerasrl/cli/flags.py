@@ -17,7 +17,7 @@ class Parser(argparse_flags.ArgumentParser):
     """Takes `--a_b` for `--a-b`, and raises `InputError` in place of printing the usage."""
 
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs, allow_abbrev=False, inherited_absl_flags=None)  # type: ignore[no-untyped-call]
+        super().__init__(**kwargs, allow_abbrev=False, inherited_absl_flags=None)
         # Python's own pattern takes -1e3 for a flag.
         self._negative_number_matcher = re.compile(r"-(\.?\d|inf|nan)")
 
@@ -25,7 +25,7 @@ class Parser(argparse_flags.ArgumentParser):
         raise InputError(f"{_without_keys(message)}. See {self.prog} --help.")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        namespace, unknown = super().parse_known_args([_respell(arg) for arg in args], namespace)  # type: ignore[no-untyped-call]
+        namespace, unknown = super().parse_known_args([_respell(arg) for arg in args], namespace)
         for word in unknown:
             if word.startswith("--"):
                 name = word.partition("=")[0]

@@ -21,7 +21,7 @@ COMMANDS = (train, evaluate, record, export, presets)
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, lambda number, frame: stop_for(number))
     try:
-        app.run(_run, ["kerasrl", *(sys.argv[1:] if argv is None else argv)], _parse)
+        app.run(_run, ["kerasrl", *(sys.argv[1:] if argv is None else argv)], flags_parser=_parse)
     except InputError as error:
         _fail(2, error)
     except (TrainingError, OSError) as error:

@@ -72,8 +72,8 @@ class Player(NamedTuple):
         config = self.config
         choice = "sampled actions" if config.eval_sample else "greedy actions"
         return (
-            f"{self.task.describe()}\nModel {self.file}, {choice}, epsilon {config.eval_epsilon:g}, "
-            f"seed {config.seed}; whole games, unclipped rewards"
+            f"{self.task.describe()}\nModel {self.file}, {choice}, "
+            f"epsilon {config.eval_epsilon:g}, seed {config.seed}; whole games, unclipped rewards"
         )
 
 
@@ -100,9 +100,10 @@ def open_player(args: argparse.Namespace, config_type: type[PlayConfig]) -> Play
             f"{file} was trained on an environment passed in from Python ({info['env']}). Name it "
             "with --env MODULE:ID, or use kerasrl.load from Python."
         )
-    own = {name: info[name] for name in ("eval_epsilon", "eval_sample")}
+    own: dict[str, Any] = {name: info[name] for name in ("eval_epsilon", "eval_sample")}
+    own["threads"] = available_cores()
     config = config_type(
-        **(own | {"threads": available_cores()} | given),
+        **(own | given),
         is_atari="obs_type" in info,
         has_logits=info["agent"] != "dqn",
     )

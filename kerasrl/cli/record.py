@@ -5,16 +5,12 @@ import contextlib
 import dataclasses
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from kerasrl.cli.flags import add_settings
 from kerasrl.cli.playing import PlayConfig, add_model_arguments, open_player, playing
 from kerasrl.errors import InputError
-from kerasrl.policy.play import Outputs, play
+from kerasrl.policy.play import play
 from kerasrl.seeding import generator
 
 
@@ -34,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from kerasrl.runs.overlay import Overlay
+    from kerasrl.runs.overlay import Film, Overlay
     from kerasrl.runs.video import SUFFIXES, Video
 
     if args.out.suffix.lower() not in SUFFIXES:
@@ -51,22 +47,12 @@ def run(args: argparse.Namespace) -> None:
     )
     print(player.describe(), file=sys.stderr)
     video = Video(args.out, task.pictures_per_second)
-
-    def camera(render: Callable[[], Any]) -> None:
-        picture = np.asarray(render())
-        video.add(overlay.beside(picture) if overlay else picture)
-
-    def watch(outputs: Outputs) -> bool:
-        if overlay:
-            overlay.update(outputs)
-        return True
-
+    film = Film(video, overlay)
     rng = generator(config.seed, "record")
     try:
-        with contextlib.closing(task.make(1, rng, camera=camera)) as envs:
-            (game,) = play(policy, envs, 1, rng, **player.choices(), go_on=watch) or []
+        with contextlib.closing(task.make(1, rng, camera=film)) as envs:
+            (game,) = play(policy, envs, 1, rng, **player.choices(), go_on=film.watch) or []
     except BaseException:
         video.abandon()
         raise
-    video.finish()
     print(f"{args.out}: score {game.score:g} in {game.length:,} steps")

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             "--config",
             metavar="PRESET_OR_FILE",
             default="atari",
-            help="A preset (see kerasrl presets), a TOML file or a run's args.json. Default: atari.",
+            help="A preset (see kerasrl presets), a TOML file or an args.json. Default: atari.",
         )
         add_settings(trainer, config_type(agent))
 

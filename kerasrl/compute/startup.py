@@ -11,8 +11,12 @@ from absl import logging
 from kerasrl.errors import InputError
 
 
-def start_tensorflow(threads: int | None = None) -> None:
-    """Environment variables that the user has set are left as they are."""
+def start_tensorflow(threads: int | None = None, *, small_ops: bool = False) -> None:
+    """Environment variables that the user has set are left as they are.
+
+    With `small_ops` one op gets only half of the threads: such ops gain more from running beside
+    each other and the emulator than from being split.
+    """
     verbose = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
     if "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -30,7 +34,9 @@ def start_tensorflow(threads: int | None = None) -> None:
         )
     if threads:
         try:
-            tf.config.threading.set_intra_op_parallelism_threads(threads)
+            tf.config.threading.set_intra_op_parallelism_threads(
+                max(1, threads // 2) if small_ops else threads
+            )
             tf.config.threading.set_inter_op_parallelism_threads(threads)
         except RuntimeError:
             logging.debug("TensorFlow is running already, and keeps its threads.")
@@ -40,7 +46,7 @@ def threads_in_use() -> int | None:
     """TensorFlow's threads, or None if it was started by other code and chose for itself."""
     import tensorflow as tf
 
-    return tf.config.threading.get_intra_op_parallelism_threads() or None
+    return tf.config.threading.get_inter_op_parallelism_threads() or None
 
 
 def device_name() -> str:

@@ -10,8 +10,15 @@ from kerasrl.state import State
 
 FRAME_SKIP = 4
 
-Camera = Callable[[Callable[[], Any]], None]
-"""Is called at each frame of the first environment, with a function that renders it as RGB."""
+
+class Camera(Protocol):
+    """Watches the first environment."""
+
+    def show(self, render: Callable[[], Any]) -> None:
+        """Called at each frame, with a function that renders it as RGB."""
+
+    def cut(self) -> None:
+        """Called when a game has ended."""
 
 
 @dataclasses.dataclass(frozen=True)

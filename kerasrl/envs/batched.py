@@ -10,11 +10,12 @@ from kerasrl.state import State
 
 
 class Game(NamedTuple):
-    """A finished game: its unclipped score over all lives, and its length in steps."""
+    """A finished game."""
 
-    score: float
-    length: int
-    env_index: int = 0
+    score: float  # unclipped, over all lives
+    length: int  # in steps
+    env_index: int
+    step: int  # at which it ended, summed over all environments
 
 
 class Step(NamedTuple):
@@ -40,9 +41,15 @@ class BatchedEnv:
     Actions count from 0. A game's first stack repeats its first frame, as Gymnasium's does.
     """
 
+    observations: np.ndarray
+    _lives: np.ndarray
+    _scores: np.ndarray
+    _lengths: np.ndarray
+
     def __init__(self, backend: Backend, spaces: Spaces, num_envs: int) -> None:
         self.backend, self.spaces, self.num_envs = backend, spaces, num_envs
         self.restarted = False  # whether `set_state` had to give up the games in progress
+        self._steps = 0
         self._start_games()
 
     def step(self, actions: np.ndarray) -> Step:
@@ -63,6 +70,7 @@ class BatchedEnv:
         self._lives = raw.lives
         self._scores += raw.rewards
         self._lengths += 1
+        self._steps += self.num_envs
 
         if self.spaces.stack:
             stacks = np.concatenate([self.observations[:, 1:], raw.frames[:, None]], axis=1)
@@ -73,9 +81,10 @@ class BatchedEnv:
         for index, last_frame in raw.last_frames.items():
             last_stacks[(index, -1) if self.spaces.stack else index] = last_frame
             stacks[index] = raw.frames[index]
-            games.append(Game(float(self._scores[index]), int(self._lengths[index]), index))
+            score, length = float(self._scores[index]), int(self._lengths[index])
+            games.append(Game(score, length, index, self._steps))
             self._scores[index] = self._lengths[index] = 0
-        self.observations: np.ndarray = stacks
+        self.observations = stacks
         return Step(stacks, last_stacks, raw.rewards, raw.terminated, truncated, life_lost, games)
 
     def get_state(self) -> State:
@@ -85,11 +94,12 @@ class BatchedEnv:
             "lives": self._lives,
             "scores": self._scores,
             "lengths": self._lengths,
+            "steps": self._steps,
         }
 
     def set_state(self, state: State) -> None:
         self.observations, self._lives = state["observations"], state["lives"]
-        self._scores, self._lengths = state["scores"], state["lengths"]
+        self._scores, self._lengths, self._steps = state["scores"], state["lengths"], state["steps"]
         reached = self.backend.restore(state["backend"])
         expected = self.observations[:, -1] if self.spaces.stack else self.observations
         self.restarted = reached is not None and not np.array_equal(reached, expected)

@@ -81,7 +81,7 @@ class Consoles(SerialBackend):
                 self._held[index] = action
             reward += console.act(self._buttons[self._held[index]])
             if self._camera and index == 0:
-                self._camera(console.getScreenRGB)
+                self._camera.show(console.getScreenRGB)
             if console.game_over():
                 break
             if frame == FRAME_SKIP - 2 and self._config.obs_type == "pixels":

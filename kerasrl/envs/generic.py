@@ -87,7 +87,7 @@ class GymEnvs(SerialBackend):
     def _play(self, index: int, action: int) -> tuple[np.ndarray, float, bool, bool]:
         frame, reward, terminated, truncated = self._step(index, action)
         if self._camera and index == 0:
-            self._camera(self._envs[0].render)
+            self._camera.show(self._envs[0].render)
         too_long = len(self._journal.actions[index]) >= self._max_episode_steps
         return frame, reward, terminated, truncated or too_long
 

@@ -40,4 +40,6 @@ class SerialBackend(abc.ABC):
             if terminated[i] or truncated[i]:
                 last_frames[i] = frames[i].copy()
                 frames[i] = self._start(i)
+        if self._camera and 0 in last_frames:
+            self._camera.cut()
         return Frames(frames, rewards, terminated, truncated, self._lives(), last_frames)

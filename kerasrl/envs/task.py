@@ -227,16 +227,16 @@ class GymTask(Task):
 
 
 def _make_registered(name: str, filmed: bool) -> Env:
+    options: dict[str, Any] = {"render_mode": "rgb_array"} if filmed else {}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return gym.make(
-                name, disable_env_checker=True, **({"render_mode": "rgb_array"} if filmed else {})
-            )  # type: ignore[arg-type]
+            return gym.make(name, disable_env_checker=True, **options)
     except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
         known = [*map(title_of, all_roms()), *gym.registry]
         raise InputError(
-            f"--env: {name!r} is neither an Atari game nor a Gymnasium id.{did_you_mean(name, known)}"
+            f"--env: {name!r} is neither an Atari game nor a Gymnasium id."
+            + did_you_mean(name, known)
         ) from None
     except (gym.error.Error, ImportError, TypeError, ValueError) as error:
         raise InputError(f"--env: cannot make {name!r}: {error}") from None

@@ -48,7 +48,8 @@ def remote_address(config: Any) -> Address | None:
         )
     if importlib.util.find_spec(package := _PACKAGES[address.protocol]) is None:
         raise InputError(
-            f'{address.protocol}:// storage needs {package}. In the kerasrl folder run: pip install ".[remote]"'
+            f"{address.protocol}:// storage needs {package}. "
+            'In the kerasrl folder, run: pip install ".[remote]"'
         )
     return address
 
@@ -62,7 +63,7 @@ def _azure_container(text: str, endpoint: str | None) -> Address:
     if not (match := _AZURE.fullmatch(text)):
         raise InputError(
             "--save-azure-container must be ACCOUNT:KEY:CONTAINER, where the account and the "
-            "container are 3 or more lower-case letters and digits (the container may have hyphens)."
+            "container are 3 or more lower-case letters and digits (or hyphens, in a container)."
         )
     try:
         base64.b64decode(match[2], validate=True)

@@ -1,7 +1,6 @@
 """A run's checkpoints, here and on remote storage: which to resume from and which to keep."""
 
 import uuid
-from pathlib import Path
 
 from absl import logging
 

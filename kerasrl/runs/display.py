@@ -40,7 +40,8 @@ class Display(Consumer):
     def on_evaluation(self, progress: Progress, evaluation: Evaluation) -> None:
         say(
             f"Evaluation at step {evaluation.step:,}: mean {evaluation.mean:.1f}, median "
-            f"{evaluation.median:.1f}, stdev {evaluation.stdev:.1f} over {len(evaluation.scores)} games"
+            f"{evaluation.median:.1f}, stdev {evaluation.stdev:.1f} "
+            f"over {len(evaluation.scores)} games"
         )
         self._last = (progress.step, progress.seconds)
 

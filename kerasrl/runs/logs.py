@@ -54,7 +54,7 @@ class EpisodeLog(LogFile):
 
     def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:
         for game in progress.games:
-            row = f"{progress.step},{game.score:.12g},{game.length},{progress.seconds:.2f}\n"
+            row = f"{game.step},{game.score:.12g},{game.length},{progress.seconds:.2f}\n"
             self.append(row.encode())
 
 

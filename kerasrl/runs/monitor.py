@@ -20,36 +20,37 @@ class Monitor(Consumer):
         self._game = 0
         self._video: Video | None = None
 
-    def camera(self, render: Callable[[], Any]) -> None:
+    def show(self, render: Callable[[], Any]) -> None:
         if video := self._video:
             self._attempt(lambda: video.add(np.asarray(render())))
 
-    def on_start(self, progress: Progress) -> None:
-        if progress.step == 0:  # a resumed game has lost its beginning
-            self._begin_game()
+    def cut(self) -> None:
+        self.finish()
+        self._game += 1
+        self.begin_game()
 
-    def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:
-        if any(game.env_index == 0 for game in progress.games):
-            if self._video:
-                self._attempt(self._video.finish)
-            self._game += 1
-            self._begin_game()
+    def begin_game(self) -> None:
+        game = self._game
+        is_filmed = round(game ** (1 / 3)) ** 3 == game if game < 1000 else game % 1000 == 0
+        path = self._directory / f"game-{game:06d}.mp4"
+        self._video = Video(path, self._rate) if is_filmed else None
 
-    def close(self, progress: Progress) -> None:
+    def finish(self) -> None:
         if self._video:
             self._attempt(self._video.finish)
+
+    def on_start(self, progress: Progress) -> None:
+        if progress.step == 0:  # a resumed game has lost its beginning
+            self.begin_game()
+
+    def close(self, progress: Progress) -> None:
+        self.finish()
 
     def get_state(self) -> State:
         return {"game": self._game}
 
     def set_state(self, state: State) -> None:
         self._game = state["game"]
-
-    def _begin_game(self) -> None:
-        game = self._game
-        is_filmed = round(game ** (1 / 3)) ** 3 == game if game < 1000 else game % 1000 == 0
-        path = self._directory / f"game-{game:06d}.mp4"
-        self._video = Video(path, self._rate) if is_filmed else None
 
     def _attempt(self, action: Callable[[], None]) -> None:
         """A video is not worth a run."""

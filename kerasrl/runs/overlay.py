@@ -1,6 +1,6 @@
 """A panel beside the game that shows what the policy thinks of each action."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,30 @@ from PIL import Image, ImageDraw, ImageFont
 
 from kerasrl.errors import InputError
 from kerasrl.policy.play import Outputs
+from kerasrl.runs.video import Video
 
 WIDTH, LABEL_WIDTH, TITLE_HEIGHT, MARGIN = 240, 76, 16, 4
 BACKGROUND, PLAIN, CHOSEN = (24, 24, 28), (130, 150, 180), (255, 200, 70)
 QUANTILE_BINS = 40
+
+
+class Film:
+    """A camera that writes one game to a video, with the panel if there is one."""
+
+    def __init__(self, video: Video, overlay: "Overlay | None") -> None:
+        self._video, self._overlay = video, overlay
+
+    def watch(self, outputs: Outputs) -> bool:
+        if self._overlay:
+            self._overlay.update(outputs)
+        return True
+
+    def show(self, render: Callable[[], Any]) -> None:
+        picture = np.asarray(render())
+        self._video.add(self._overlay.beside(picture) if self._overlay else picture)
+
+    def cut(self) -> None:
+        self._video.finish()
 
 
 class Overlay:

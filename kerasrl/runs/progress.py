@@ -26,7 +26,7 @@ class Progress:
         step: The steps taken, over all environments.
         seconds: Time spent training, over all resumptions.
         episodes: The games finished.
-        games: The games that ended since the last call, each with `score` and `length`.
+        games: The games that ended since the last call, each with `score`, `length` and `step`.
         recent_scores: The last 100 games' scores.
         metrics: The latest value of each training metric, such as `loss`.
         evaluation: The latest evaluation, with `step`, `scores`, `mean`, `median` and `stdev`.

@@ -37,7 +37,7 @@ class Store:
         self.checkpoints = Checkpoints(config, self.folder, self._remote)
         self._uploader: Uploader | None = None
         self._monitor = Monitor(self.folder.videos, task.pictures_per_second)
-        self.camera: Camera | None = self._monitor.camera if config.gym_monitor else None
+        self.camera: Camera | None = self._monitor if config.gym_monitor else None
 
     def load(self) -> State | None:
         if self.folder.checkpoints.is_dir():

@@ -1,7 +1,6 @@
 """How a setting is declared."""
 
 import dataclasses
-import functools
 import math
 import types
 import typing
@@ -50,7 +49,6 @@ def with_default(config: type, name: str, default: Any, **changes: Any) -> Any:
     return _field(dataclasses.replace(settings_of(config)[name], default=default, **changes))
 
 
-@functools.cache
 def settings_of(config: type) -> dict[str, Setting]:
     """The settings of a config dataclass by name, each with its type less `| None`."""
     hints = typing.get_type_hints(config)

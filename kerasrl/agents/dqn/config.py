@@ -76,7 +76,7 @@ class Config(RunConfig):
     batch_size: int = learning(32, "Transitions in an update.", minimum=1, maximum=65_536)
     learning_starts: int | None = learning(
         None,
-        "Steps before the first update. Default: 5 batches or 1/200 of the replay, if that is more.",
+        "Steps before the first update. Default: the larger of 5 batches and 1/200 of the replay.",
         minimum=0,
     )
     learning_freq: int = learning(4, "Steps between rounds of updates.", minimum=1)

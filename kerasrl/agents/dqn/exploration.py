@@ -19,7 +19,7 @@ from kerasrl.state import State
 
 
 class EpsilonGreedy:
-    """Greedy on the online network, under fresh noise if it is noisy, but at random with epsilon."""
+    """Random with chance epsilon, else greedy, under fresh noise if the network is noisy."""
 
     def __init__(self, config: Config, learner: Learner, num_actions: int) -> None:
         self._config, self._learner, self._num_actions = config, learner, num_actions

@@ -120,7 +120,7 @@ class Learner:
             fused(self._average)(share)
         return priorities, tf.stack([loss, norm, mean_q])
 
-    def _loss(  # noqa: PLR0917
+    def _loss(
         self,
         outputs: tf.Tensor,
         following: tf.Tensor,

@@ -1,0 +1,33 @@
+# Every target sets up what it needs in .venv/ and .tools/. Python 3.11 or newer.
+PYTHON ?= python3
+BIN := .venv/bin
+AZURITE := .tools/node_modules/.bin/azurite-blob
+
+.PHONY: train test check
+
+train: .venv/.base
+	$(BIN)/python bin/train_atari.py --config quick --env Pong $(FLAGS)
+
+# Without Node.js the Azure tests skip.
+test: .venv/.dev $(if $(shell command -v npm),$(AZURITE))
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(FLAGS)
+
+check: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: setup.py | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.dev: setup.py | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[all,dev]"
+	touch $@ .venv/.base
+
+# The last release of Azure's storage emulator that runs on Node.js 20.
+$(AZURITE):
+	npm install --prefix .tools --no-audit --no-fund --ignore-scripts --loglevel error azurite@3.35.0
