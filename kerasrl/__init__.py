@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kerasrl.agents import dqn
+    from kerasrl.agents import a2c, a3c, dqn, ppo
     from kerasrl.errors import InputError, TrainingError
     from kerasrl.policy.files import load
     from kerasrl.policy.policy import Policy
@@ -31,8 +31,11 @@ __all__ = [
     "Policy",
     "Progress",
     "TrainingError",
+    "a2c",
+    "a3c",
     "dqn",
     "load",
+    "ppo",
 ]
 
 _HOMES = {

@@ -8,6 +8,9 @@ if TYPE_CHECKING:
 
 AGENTS = {
     "dqn": "deep Q-learning, up to Rainbow",
+    "ppo": "proximal policy optimisation",
+    "a2c": "synchronous advantage actor-critic",
+    "a3c": "asynchronous advantage actor-critic",
 }
 
 

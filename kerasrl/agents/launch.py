@@ -37,6 +37,8 @@ def launch(
     hooks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks] * bool(callbacks)
     if not all(callable(hook) for hook in [*hooks, stopping_criterion or print]):
         raise InputError("callbacks and stopping_criterion must be functions of one Progress.")
+    if optimizer is not None and not hasattr(config_type(agent), "own_optimizer"):
+        raise InputError(f"optimizer= is for dqn. {agent} takes its optimizer's settings instead.")
     own = {"own_network": network is not None} | ({"own_optimizer": True} if optimizer else {})
     resolved, task = resolve(agent, env, config, settings, **own)
     with Run(resolved, task, hooks, stopping_criterion) as run:  # type: ignore[arg-type]

@@ -39,13 +39,14 @@ def add_settings(parser: argparse.ArgumentParser, config_type: type) -> None:
     for setting in settings_of(config_type).values():
         if setting.group not in groups:
             groups[setting.group] = parser.add_argument_group(setting.group)
+        default = show_default(setting)
         how: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         if setting.type is not bool:
             how = {"metavar": "|".join(setting.choices) or _METAVARS[setting.type]}
         groups[setting.group].add_argument(
             *map(flag, (setting.name, *setting.aliases)),
             dest=setting.name,
-            help=explain(setting).replace("%", "%%"),
+            help=(setting.help + (default and f" Default: {default}.")).replace("%", "%%"),
             **how,
         )
 
@@ -58,18 +59,14 @@ def given_settings(args: argparse.Namespace, config_type: type) -> dict[str, Any
     }
 
 
-def explain(setting: Setting) -> str:
-    """A setting's help, with its default."""
+def show_default(setting: Setting) -> str:
+    """Empty where the default depends on other settings, which the help then explains."""
     default = setting.default
-    if default is None:
-        return setting.help
-    if isinstance(default, Schedule):
-        default = str(default)
-    elif isinstance(default, bool):
-        default = "on" if default else "off"
-    elif isinstance(default, int):
-        default = f"{default:_}" if default >= 10_000 else default
-    return f"{setting.help} Default: {default}."
+    if isinstance(default, bool):
+        return "on" if default else "off"
+    if isinstance(default, int) and default >= 10_000:
+        return f"{default:_}"
+    return "" if default is None else str(default)
 
 
 def _respell(word: str) -> str:

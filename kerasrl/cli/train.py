@@ -8,15 +8,19 @@ from pathlib import Path
 
 from kerasrl.agents import AGENTS, config_type
 from kerasrl.cli.flags import add_settings, given_settings
+from kerasrl.errors import InputError
+from kerasrl.settings.fields import flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     agents = parser.add_subparsers(dest="agent", metavar="AGENT", required=True)
     for agent, summary in AGENTS.items():
+        labels = "".join(f" [{label}]" for _, label in config_type(agent).positional)
         trainer = agents.add_parser(
             agent,
+            prog=f"kerasrl train {agent}",
             help=summary,
-            usage=f"kerasrl train {agent} [--config PRESET_OR_FILE] [flags]",
+            usage=f"kerasrl train {agent}{labels} [--config PRESET_OR_FILE] [flags]",
             description=f"Train by {summary}. Flags beat the config, which beats the defaults. "
             "A SCHEDULE is a number, or step:value points such as 0:1,10%:0.05.",
         )
@@ -26,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             default="atari",
             help="A preset (see kerasrl presets), a TOML file or an args.json. Default: atari.",
         )
+        for name, label in config_type(agent).positional:
+            trainer.add_argument(label, nargs="?", help=f"The same as {flag(name)}.")
         add_settings(trainer, config_type(agent))
 
 
@@ -33,6 +39,9 @@ def run(args: argparse.Namespace) -> None:
     from kerasrl.agents.launch import launch, read_file_layer
 
     given = given_settings(args, config_type(args.agent))
+    for name, label in config_type(args.agent).positional:
+        if (value := getattr(args, label)) is not None and given.setdefault(name, value) != value:
+            raise InputError(f"{label} and {flag(name)} differ. Give one of them.")
     said = read_file_layer(args.agent, args.config) | given
     folder = said.get("save_dir") or os.environ.get("OPENAI_LOGDIR")
     folder = folder or _new_folder(args.agent, said.get("env", config_type(args.agent)().env))

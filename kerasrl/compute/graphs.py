@@ -20,17 +20,23 @@ class Compiled:
     def __init__(self, function: Function, *, xla: bool) -> None:
         self._function, self._xla = function, xla
         self._graph: Any = None
+        self._captured: list[tf.Tensor] = []
 
     def __call__(self, *arguments: Any) -> Any:
-        tensors = [tf.constant(_as_array(argument)) for argument in arguments]
-        outputs = self._graph(*tensors) if self._graph else self._first_call(tensors)
+        tensors = [tf.convert_to_tensor(_as_array(argument)) for argument in arguments]
+        outputs = self._call(tensors) if self._graph else self._first_call(tensors)
         return None if outputs is None else tf.nest.map_structure(lambda x: x.numpy(), outputs)
 
+    def _call(self, tensors: list[tf.Tensor]) -> Any:
+        # The public call matches the signature again each time, which can take milliseconds.
+        return self._graph._call_flat(tensors, self._captured)
+
     def _first_call(self, tensors: list[tf.Tensor]) -> Any:
-        function = tf.function(self._function, jit_compile=self._xla, autograph=True)
+        function = tf.function(self._function, jit_compile=self._xla)
         self._graph = function.get_concrete_function(*tensors)
+        self._captured = self._graph.captured_inputs
         try:
-            return self._graph(*tensors)
+            return self._call(tensors)
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
             if not self._xla:
                 raise

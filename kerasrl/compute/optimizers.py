@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
+from kerasrl.compute.graphs import fused
 from kerasrl.compute.variables import Variables, assign, filled_like
 
 
@@ -55,6 +56,28 @@ class Adam(Optimizer):
                 epsilon=self._epsilon,
                 **powers,
             )
+
+
+class RMSProp(Optimizer):
+    """In the style of TensorFlow 1, Keras or PyTorch, whose first steps differ 9,000-fold."""
+
+    def __init__(self, weights: Variables, decay: float, epsilon: float, style: str) -> None:
+        self._weights, self._decay, self._epsilon, self._style = weights, decay, epsilon, style
+        self.variables = filled_like(weights, 1.0 if style == "tf1" else 0.0)
+
+    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
+        fused(self._step)(gradients, rate)
+
+    def _step(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
+        for weight, variable, gradient in zip(
+            self._weights, self.variables, gradients, strict=True
+        ):
+            square = self._decay * variable + (1 - self._decay) * tf.square(gradient)
+            variable.assign(square)
+            if self._style == "torch":
+                weight.assign_sub(rate * gradient / (tf.sqrt(square) + self._epsilon))
+            else:
+                weight.assign_sub(rate * gradient / tf.sqrt(square + self._epsilon))
 
 
 class KerasOptimizer(Optimizer):

@@ -34,9 +34,8 @@ def start_tensorflow(threads: int | None = None, *, small_ops: bool = False) -> 
         )
     if threads:
         try:
-            tf.config.threading.set_intra_op_parallelism_threads(
-                max(1, threads // 2) if small_ops else threads
-            )
+            per_op = max(1, threads // 2) if small_ops else threads
+            tf.config.threading.set_intra_op_parallelism_threads(per_op)
             tf.config.threading.set_inter_op_parallelism_threads(threads)
         except RuntimeError:
             logging.debug("TensorFlow is running already, and keeps its threads.")

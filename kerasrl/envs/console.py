@@ -12,12 +12,15 @@ from kerasrl.seeding import draw_seed
 from kerasrl.state import State
 
 
-def load_console(rom: str, seed: int = 1, max_frames: int = 0) -> ale_py.ALEInterface:
+def load_console(
+    rom: str, seed: int = 1, max_frames: int = 0, window: bool = False
+) -> ale_py.ALEInterface:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     console = ale_py.ALEInterface()
     console.setInt("random_seed", seed)
     console.setInt("max_num_frames_per_episode", max_frames)
     console.setFloat("repeat_action_probability", 0.0)
+    console.setBool("display_screen", window)
     console.loadROM(str(roms.get_rom_path(rom)))
     return console
 
@@ -33,11 +36,14 @@ class Consoles(SerialBackend):
         num_envs: int,
         rng: np.random.Generator,
         camera: Camera | None,
+        window: bool,
     ) -> None:
         super().__init__(spaces, num_envs, camera)
         self._config, self._rng = config, rng
         max_frames = config.max_episode_steps * FRAME_SKIP
-        self._consoles = [load_console(rom, draw_seed(rng), max_frames) for _ in range(num_envs)]
+        self._consoles = [
+            load_console(rom, draw_seed(rng), max_frames, window) for _ in range(num_envs)
+        ]
         self._buttons = self._consoles[0].getMinimalActionSet()
         self._held = [0] * num_envs
 

@@ -36,9 +36,13 @@ class Task(abc.ABC):
         *,
         threads: int = 1,
         camera: Camera | None = None,
+        window: bool = False,
         training: bool = False,
     ) -> BatchedEnv:
-        """New games, seeded from `rng`. Only `training` may use the user's own instance."""
+        """New games, seeded from `rng`.
+
+        `window` shows an Atari game on screen. Only `training` may use the user's own instance.
+        """
 
     @abc.abstractmethod
     def describe(self) -> str:
@@ -92,12 +96,13 @@ class AtariTask(Task):
         *,
         threads: int = 1,
         camera: Camera | None = None,
+        window: bool = False,
         training: bool = False,
     ) -> BatchedEnv:
-        if self.config.obs_type == "pixels" and camera is None:
+        if self.config.obs_type == "pixels" and camera is None and not window:
             native = NativeAtari(self.rom, self.config, num_envs, rng, threads)
             return BatchedEnv(native, self.spaces, num_envs)
-        consoles = Consoles(self.rom, self.config, self.spaces, num_envs, rng, camera)
+        consoles = Consoles(self.rom, self.config, self.spaces, num_envs, rng, camera, window)
         return BatchedEnv(consoles, self.spaces, num_envs)
 
     def describe(self) -> str:
@@ -146,6 +151,7 @@ class GymTask(Task):
         *,
         threads: int = 1,
         camera: Camera | None = None,
+        window: bool = False,
         training: bool = False,
     ) -> BatchedEnv:
         envs = [self._own] if training and self._own else []

@@ -1,11 +1,13 @@
 """The settings of a network, up to its head."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from kerasrl.envs.backend import Spaces
 from kerasrl.errors import InputError
 from kerasrl.settings.fields import Need, group
+
+Initialization = Literal["glorot", "orthogonal", "fan_in"]
 
 
 class Convolution(NamedTuple):

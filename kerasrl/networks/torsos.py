@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
 
 import keras
 import numpy as np
@@ -10,11 +9,10 @@ from keras import initializers, layers
 
 from kerasrl.envs.task import Task
 from kerasrl.errors import InputError
-from kerasrl.networks.config import TORSOS, NetworkConfig
+from kerasrl.networks.config import TORSOS, Initialization, NetworkConfig
 from kerasrl.networks.inputs import scaled_inputs, unscaled_inputs
 from kerasrl.seeding import draw_seed, generator
 
-Initialization = Literal["glorot", "orthogonal", "fan_in"]
 RELU_GAIN = math.sqrt(2)
 
 
@@ -67,6 +65,17 @@ class Builder:
     def dense(self, x: keras.KerasTensor, size: int, gain: float = 1.0) -> keras.KerasTensor:
         """`gain` scales orthogonal weights only."""
         return layers.Dense(size, **self._initializers(x.shape[-1], gain))(x)
+
+    def lstm(self, size: int) -> keras.Layer:
+        """For sequences of one step, from a given state."""
+        return layers.LSTM(
+            size,
+            return_state=True,
+            unroll=True,
+            use_cudnn=False,
+            kernel_initializer=initializers.GlorotUniform(seed=draw_seed(self._rng)),
+            recurrent_initializer=initializers.Orthogonal(seed=draw_seed(self._rng)),
+        )
 
     def _initializers(self, fan_in: int, gain: float) -> dict[str, initializers.Initializer]:
         seed = draw_seed(self._rng)

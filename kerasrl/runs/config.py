@@ -30,6 +30,7 @@ EVALUATED = Need("--eval-freq above 0", lambda config: config.eval_freq > 0)
 class RunConfig(NetworkConfig, EnvConfig):
     agent: ClassVar[str]
     shown: ClassVar[tuple[str, ...]]  # the metrics that the progress display has
+    positional: ClassVar[tuple[tuple[str, str], ...]] = ()  # settings that need no flag, and labels
 
     seed: int = run(42, "Decides every random choice.", minimum=0)
     num_steps: int = run(

@@ -26,6 +26,7 @@ class Display(Consumer):
 
     def on_start(self, progress: Progress) -> None:
         self._last = (progress.step, progress.seconds)
+        self._shown_step = progress.step
         if sys.stderr.isatty():
             formats = ("{percentage:3.0f}%|{bar}| {desc}", "{desc}", "{desc}")
             self._bars = [
@@ -46,19 +47,21 @@ class Display(Consumer):
         self._last = (progress.step, progress.seconds)
 
     def close(self, progress: Progress) -> None:
-        if self._speed or progress.step > self._last[0]:
+        if progress.step > self._shown_step:
             self._show(progress)
         for bar in self._bars:
             bar.close()
 
     def _show(self, progress: Progress) -> None:
         steps, seconds = progress.step - self._last[0], progress.seconds - self._last[1]
-        self._last = (progress.step, progress.seconds)
+        self._last, self._shown_step = (progress.step, progress.seconds), progress.step
         if steps and seconds:
             smoothing = 0.9 if self._bars and self._speed else 0.0
             self._speed = smoothing * self._speed + (1 - smoothing) * steps / seconds
         step = min(progress.step, progress.num_steps)
-        left = tqdm.format_interval((progress.num_steps - step) / max(self._speed, 1e-9))
+        left = (
+            tqdm.format_interval((progress.num_steps - step) / self._speed) if self._speed else "?"
+        )
         metrics = [
             (name, progress.metrics[name]) for name in self._shown if name in progress.metrics
         ]

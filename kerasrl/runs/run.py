@@ -123,6 +123,10 @@ class Run:
             self._save(must_succeed=False)
         return True
 
+    def say(self, message: str) -> None:
+        if not self.config.quiet:
+            say(message)
+
     def __exit__(
         self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
     ) -> None:
@@ -139,7 +143,7 @@ class Run:
                 self._store.upload()
         if kind is None and self._signals.received:
             saved = " and saved. Run the same command to resume" if self._store else ""
-            self._say(f"Stopped at step {self.step:,}{saved}.")
+            self.say(f"Stopped at step {self.step:,}{saved}.")
             stop_for(self._signals.received)
 
     def _evaluate(self, *, last: bool) -> None:
@@ -169,8 +173,8 @@ class Run:
             if self.task.rom and config.terminal_on_life_loss
             else ""
         )
-        self._say(self.task.describe())
-        self._say(
+        self.say(self.task.describe())
+        self.say(
             f"{config.agent.upper()}: {self.progress.policy.model.count_params():,} parameters, "
             f"{clipping} rewards{lives}; {config.num_steps:,} steps, {config.num_envs} at a time, "
             f"seed {config.seed}, {device_name()}{f', threads {threads}' if threads else ''}"
@@ -178,12 +182,12 @@ class Run:
         if not self._store:
             return
         if not (manifest := self._store.checkpoints.resumed_from):
-            self._say(f"Saving to {self._store.folder}")
+            self.say(f"Saving to {self._store.folder}")
             return
         before = manifest["settings"]
-        self._say(f"Resuming {self._store.folder} from step {manifest['step']:,}")
+        self.say(f"Resuming {self._store.folder} from step {manifest['step']:,}")
         if before["num_steps"] != config.num_steps:
-            self._say(
+            self.say(
                 f"The run now ends at step {config.num_steps:,}, not {before['num_steps']:,}. "
                 "Schedules written in percent stretch to the new length, so their values may jump "
                 "back; schedules written in steps do not move."
@@ -194,7 +198,3 @@ class Run:
                 before["threads"],
                 config.threads,
             )
-
-    def _say(self, message: str) -> None:
-        if not self.config.quiet:
-            say(message)

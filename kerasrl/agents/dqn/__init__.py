@@ -1,49 +1,7 @@
 """Deep Q-learning, from plain DQN to Rainbow."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    import keras
-
-    from kerasrl.agents.launch import ConfigSource
-    from kerasrl.envs.task import EnvSource
-    from kerasrl.policy.policy import Policy
-    from kerasrl.runs.progress import Callback, StoppingCriterion
+from kerasrl.agents.api import Trainer
 
 __all__ = ["learn"]
 
-
-def learn(
-    env: "EnvSource | None" = None,
-    *,
-    network: "keras.Model | None" = None,
-    optimizer: "keras.optimizers.Optimizer | None" = None,
-    config: "ConfigSource" = None,
-    callbacks: "Iterable[Callback] | None" = None,
-    stopping_criterion: "StoppingCriterion | None" = None,
-    **settings: Any,
-) -> "Policy":
-    """Train a Q-network and return its policy.
-
-    Args:
-        env: A name, a `gymnasium.Env`, or a function that makes one. By default the config's.
-        network: A torso from unscaled observations to features. It is trained in place.
-        optimizer: In place of Adam. It keeps its own rate unless `lr` is also given.
-        config: A preset's name, a TOML or `args.json` file, or a dict.
-        callbacks: Each is called with the `Progress` after every step.
-        stopping_criterion: Ends the run when it returns True for the `Progress`.
-        **settings: Any of docs/settings.md. They take precedence over `config`.
-    """
-    from kerasrl.agents.launch import launch
-
-    return launch(
-        "dqn",
-        env,
-        config,
-        settings,
-        network=network,
-        optimizer=optimizer,
-        callbacks=callbacks,
-        stopping_criterion=stopping_criterion,
-    ).policy
+learn = Trainer("dqn").learn

@@ -1,0 +1,121 @@
+"""The worker processes, as the parent sees them: start, listen, replace, stop."""
+
+import contextlib
+import multiprocessing
+import queue
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple
+
+from absl import logging
+from gymnasium.vector.utils import CloudpickleWrapper
+
+from kerasrl.agents.a3c.shared import Shared
+from kerasrl.agents.a3c.worker import Job, work
+from kerasrl.envs.batched import Game
+from kerasrl.errors import TrainingError
+
+MAX_FAILED_STARTS = 3
+STOP_SECONDS = 3.0
+
+
+class Worker(NamedTuple):
+    process: BaseProcess
+    connection: Connection
+    listener: threading.Thread
+    steps_at_start: int
+
+
+class Crew:
+    def __init__(self, make_job: Callable[[], Job], shared: Shared, size: int) -> None:
+        self._make_job, self._shared, self._size = make_job, shared, size
+        self._messages: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+        self._workers: dict[int, Worker] = {}
+        self._failed_starts = [0] * size
+
+    def keep_running(self) -> None:
+        """Start each worker that has not been started, or has died."""
+        for index in range(self._size):
+            worker = self._workers.get(index)
+            if worker and worker.process.exitcode:
+                self._note_death(index, worker)
+            if not worker or worker.process.exitcode:
+                self._workers[index] = self._start(index)
+
+    def news(self) -> tuple[list[Game], dict[str, float]]:
+        """The games finished since the last call, and the latest metrics."""
+        games: list[Game] = []
+        metrics: dict[str, float] = {}
+        while not self._messages.empty():
+            index, message = self._messages.get()
+            if isinstance(message, str):
+                raise TrainingError(f"Worker {index} stopped the run. {message}")
+            games += message[0]
+            metrics = message[1]
+        return games, metrics
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            with contextlib.suppress(OSError):
+                worker.connection.send("stop")
+        for index, worker in self._workers.items():
+            if self._shared.steps_of(index) > worker.steps_at_start:
+                worker.process.join(STOP_SECONDS)  # time to finish its video and its profile
+            worker.process.kill()
+            worker.process.join()
+            worker.listener.join()
+            worker.connection.close()
+        self._workers.clear()
+
+    def _start(self, index: int) -> Worker:
+        context = multiprocessing.get_context("spawn")  # a fork after TensorFlow has run hangs
+        ours, theirs = context.Pipe()
+        job = CloudpickleWrapper(self._make_job())  # type: ignore[arg-type]
+        process = context.Process(target=work, args=(job, self._shared, index, theirs), daemon=True)
+        steps = self._shared.steps_of(index)
+        try:
+            with _main_hidden():
+                process.start()
+        except (TypeError, AttributeError, multiprocessing.reduction.pickle.PicklingError) as error:  # type: ignore[attr-defined]
+            raise TrainingError(
+                f"The environment cannot be sent to a worker process ({error}). Pass its name, or "
+                "a function that makes it."
+            ) from error
+        theirs.close()
+        # A thread drains the pipe, so a worker never waits while the parent evaluates or saves.
+        listener = threading.Thread(target=self._listen, args=(index, ours), daemon=True)
+        listener.start()
+        return Worker(process, ours, listener, steps)
+
+    def _listen(self, index: int, connection: Connection) -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                self._messages.put((index, connection.recv()))
+
+    def _note_death(self, index: int, worker: Worker) -> None:
+        worker.listener.join()
+        worker.connection.close()
+        code = worker.process.exitcode or 0
+        how = f"was killed by signal {-code}" if code < 0 else f"crashed with status {code}"
+        has_worked = self._shared.steps_of(index) > worker.steps_at_start
+        self._failed_starts[index] = 0 if has_worked else self._failed_starts[index] + 1
+        if self._failed_starts[index] >= MAX_FAILED_STARTS:
+            raise TrainingError(
+                f"Worker {index} {how} before its first update, {MAX_FAILED_STARTS} times in a row."
+            )
+        logging.warning("Worker %d %s. Starting another in its place.", index, how)
+
+
+@contextlib.contextmanager
+def _main_hidden() -> Iterator[None]:
+    """A spawned process would run the user's script again. Workers need nothing from it."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main

@@ -1,0 +1,267 @@
+import gc
+import itertools
+import tracemalloc
+
+import gymnasium as gym
+import keras
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from kerasrl import InputError, PiecewiseSchedule, TrainingError, dqn
+from kerasrl.agents.dqn.exploration import EpsilonGreedy, ParameterNoise, kl_threshold
+from kerasrl.agents.dqn.learner import Learner
+from kerasrl.compute.variables import assign, values_of
+from kerasrl.replay.uniform import Batch
+from tests.support.envs import Chain, Faulty, Lottery, Noise, Treadmill, envs_of
+from tests.support.runs import TINY_DQN, resolved, saved_step
+
+HEADS = {
+    "scalar": {"head": "scalar"},
+    "categorical": {"head": "categorical", "nb_atoms": 13, "vmin": 0, "vmax": 3},
+    "quantile": {"head": "quantile", "nb_atoms": 8, "kappa": 0},
+}
+EACH_HEAD = pytest.mark.parametrize("head", HEADS.values(), ids=HEADS)
+LEARNS_VALUES = TINY_DQN | {
+    "gamma": 0.5,
+    "num_steps": 4000,
+    "num_envs": 4,
+    "batch_size": 64,
+    "replay_buffer_size": 4000,
+    "exploration": 1,
+    "lr": "0:0.02,100%:0",
+}
+
+
+@EACH_HEAD
+@pytest.mark.parametrize(
+    "switches",
+    [
+        {"double_q": False},
+        {"dueling": True, "prioritized": True, "layer_norm": True, "average_updates": 20},
+        {"noisy": True, "exploration": 0.5},
+        {"param_noise": True},
+    ],
+    ids=["plain", "dueling", "noisy", "param_noise"],
+)
+def test_true_values_are_learned(head, switches):
+    policy = dqn.learn(Chain(), **LEARNS_VALUES | head | switches)
+    np.testing.assert_allclose(
+        policy.predict([0, 1])["q_values"], [[0.2, 0.5], [0.2, 1]], atol=0.05
+    )
+    assert policy.act(0) == 1
+
+
+@EACH_HEAD
+@pytest.mark.parametrize("multi_step", [1, 3])
+def test_values_bootstrap_through_a_time_limit(head, multi_step):
+    policy = dqn.learn(Treadmill(), multi_step=multi_step, **LEARNS_VALUES | head)
+    np.testing.assert_allclose(policy.predict([[1.0]])["q_values"], 2, atol=0.05)
+
+
+def test_the_categorical_head_learns_the_true_distribution():
+    outputs = dqn.learn(Lottery(), **LEARNS_VALUES | HEADS["categorical"]).predict([0])
+    expected = 0.75 * (outputs["support"] == 0.5) + 0.25 * (outputs["support"] == 1.5)
+    np.testing.assert_allclose(outputs["distribution"][0, 0], expected, atol=0.04)
+
+
+def test_the_quantile_head_learns_the_true_distribution():
+    outputs = dqn.learn(Lottery(), **LEARNS_VALUES | HEADS["quantile"]).predict([0])
+    np.testing.assert_allclose(outputs["quantiles"][0, 0], [0.5] * 6 + [1.5] * 2, atol=0.05)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_cartpole_reaches_475(head):
+    means = []
+
+    def is_solved(progress):
+        means.append(progress.evaluation.mean if progress.evaluation else 0)
+        return means[-1] >= 475
+
+    dqn.learn(config="cartpole", head=head, stopping_criterion=is_solved, quiet=True)
+    assert means[-1] >= 475
+
+
+def linear_learner(**settings):
+    """Q(s, a) is a table: the kernel's row s."""
+    config, task = resolved(env=Chain(), head="scalar", hidden=[], lr=0, **settings)
+    learner = Learner(config, task)
+    assign(learner.online[:2], [np.array([[3, 0], [1, 2]], np.float32), np.zeros(2, np.float32)])
+    assign(learner.target[:2], [np.array([[0, 0], [8, 4]], np.float32), np.zeros(2, np.float32)])
+    return learner, config
+
+
+def one_transition(reward, weight=1.0):
+    """From state 0 by action 0 to state 1, with discount 0.5."""
+    numbers = np.array([[reward], [0.5], [weight]], np.float32)
+    return Batch(np.array([0]), np.array([0], np.int32), *numbers[:2], np.array([1]), numbers[2])
+
+
+@pytest.mark.parametrize(("double_q", "error"), [(True, 10 + 2 - 3), (False, 10 + 4 - 3)])
+def test_double_q_lets_the_online_network_choose(double_q, error):
+    priorities, metrics = linear_learner(double_q=double_q)[0].update(one_transition(10), 0)
+    assert (priorities[0], metrics["mean_q"]) == (error, 3)
+
+
+def test_the_importance_weight_scales_the_loss_but_not_the_priority():
+    priorities, metrics = linear_learner()[0].update(one_transition(-1, weight=0.25), 0)
+    assert (priorities[0], metrics["loss"]) == (2, 0.25 * 1.5)
+
+
+def test_every_update_and_each_network_in_it_draws_its_own_noise():
+    learner, _ = linear_learner(noisy=True, double_q=False)
+    learner.copy_to_target()
+    assign(learner.online[:1] + learner.target[:1], [np.array([[9, 0], [0, 0]], np.float32)] * 2)
+    loop = one_transition(0)._replace(
+        next_observations=np.array([0]), discounts=np.ones(1, np.float32)
+    )
+    first, second = (learner.update(loop, 0)[0][0] for _ in range(2))
+    assert 0 != first != second != 0  # with shared noise, Q(0, 0) - Q(0, 0) would be 0
+
+
+def test_averaged_weights_are_the_policy_s():
+    config, task = resolved(env=Chain(), head="scalar", hidden=[], lr=0.1, average_updates=2)
+    learner, history = Learner(config, task), []
+    for _ in range(3):
+        learner.update(one_transition(10), 0)
+        history.append(learner.online[0].numpy())
+    expected = history[0] / 4 + history[1] / 4 + history[2] / 2
+    np.testing.assert_allclose(learner.policy.model.trainable_weights[0], expected, atol=1e-6)
+
+
+def count_calls(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args: (calls.append(1), original(*args))[1])
+    return calls
+
+
+@pytest.mark.parametrize("num_envs", [1, 8])
+def test_periods_count_steps_and_graphs_are_traced_once(num_envs, monkeypatch):
+    names = ("copy_to_target", "update", "_update_graph")
+    calls = [count_calls(monkeypatch, Learner, name) for name in names]
+    calls.append(count_calls(monkeypatch, EpsilonGreedy, "_greedy_graph"))
+    periods = {"target_update_freq": 501, "learning_freq": 10, "learning_starts": 1000}
+    changing = {"lr": "0:0.01,100%:0", "exploration": "0:1,100%:0"}
+    dqn.learn(Chain(), **TINY_DQN | periods | changing | {"num_steps": 5000, "num_envs": num_envs})
+    assert [len(made) for made in calls] == [9, 400, 1, 1]
+
+
+def test_memory_is_flat_once_the_replay_is_full():
+    sizes = []
+
+    def measure(progress):
+        if progress.step == 500:
+            tracemalloc.start()
+        if progress.step in (1000, 3000):
+            gc.collect()
+            sizes.append(tracemalloc.get_traced_memory()[0])
+
+    dqn.learn(Chain(), callbacks=[measure], **TINY_DQN | {"num_steps": 3000, "prioritized": True})
+    tracemalloc.stop()
+    assert sizes[1] - sizes[0] < 20_000
+
+
+def test_epsilon_follows_its_schedule():
+    learner, config = linear_learner(exploration="0:1,100:0.2", num_envs=4000)
+    explorer = EpsilonGreedy(config, learner, 2)
+    shares = [explorer.act(np.zeros(4000, np.int64), step).mean() for step in (0, 50, 100)]
+    assert shares == pytest.approx([0.5, 0.3, 0.1], abs=0.03)
+
+
+@pytest.mark.parametrize(("epsilon", "factor"), [(0.5, 1.01), (0.0, 1 / 1.01)])
+def test_adapting_parameter_noise_changes_only_its_scale(epsilon, factor):
+    assert kl_threshold(0.1, 4) == pytest.approx(0.07796, abs=1e-5)
+    learner, config = linear_learner(param_noise=True, exploration=epsilon)
+    explorer, envs = ParameterNoise(config, learner, 2), envs_of(Chain())
+    step = envs.step(explorer.act(envs.observations, 0))
+    online, acting = values_of(learner.online), explorer.get_state()["weights"]
+    assert (online[0] != acting[0]).all()
+    explorer.observe(step, 49)
+    assert explorer.scale == pytest.approx(0.01 * factor)
+    np.testing.assert_equal(
+        (values_of(learner.online), explorer.get_state()["weights"]), (online, acting)
+    )
+
+
+def test_the_perturbed_copy_lasts_an_episode_or_the_reset_period():
+    learner, config = linear_learner(param_noise=True, param_noise_reset_freq=100)
+    explorer, envs, copies = ParameterNoise(config, learner, 2), envs_of(Chain()), []
+    for step, action in [(0, 1), (1, 1), (2, 1), (102, 1)]:
+        explorer.act(envs.observations, step)
+        copies.append(explorer.get_state()["weights"][0][0, 0])
+        explorer.observe(envs.step(np.array([action])), step)
+    assert [a == b for a, b in itertools.pairwise(copies)] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        Noise(spaces.Box(0, 255, (24, 30, 3), np.uint8)),
+        Noise(spaces.Box(-1, 1, (2, 3), np.float64), spaces.Discrete(3, start=-1)),
+        Noise(spaces.Discrete(5, start=10)),
+        Noise(spaces.MultiBinary(4)),
+    ],
+    ids=["image", "offset actions", "offset states", "bits"],
+)
+def test_any_array_or_discrete_observation_works(env):
+    settings = TINY_DQN | {"eval_freq": 200, "eval_episodes": 2}
+    policy = dqn.learn(env, config={"torso": "small"}, **settings)
+    assert env.action_space.contains(policy.act(env.reset(seed=0)[0]))
+
+
+class Subclassed(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.parts = [keras.layers.Dense(8, "relu"), keras.layers.Dropout(0.5)]
+
+    def call(self, x):
+        return self.parts[1](self.parts[0](x))
+
+
+@pytest.mark.parametrize(
+    "make", [Subclassed, lambda: keras.Sequential([keras.layers.Dense(8, "tanh")])]
+)
+def test_the_user_s_torso_optimizer_and_schedule_are_used(make):
+    keras.utils.set_random_seed(0)
+    torso = make()
+    rate = keras.optimizers.schedules.PolynomialDecay(0.02, 1000, 0.0)
+    settings = {k: v for k, v in LEARNS_VALUES.items() if k not in ("hidden", "exploration")}
+    policy = dqn.learn(
+        Chain,
+        network=torso,
+        optimizer=keras.optimizers.RMSprop(rate),
+        exploration=PiecewiseSchedule([(0, 1.0), (1000, 0.5)], outside_value=0.5),
+        **settings | {"head": "scalar", "lr": None},
+    )
+    np.testing.assert_allclose(
+        policy.predict([0, 1])["q_values"], [[0.2, 0.5], [0.2, 1]], atol=0.05
+    )
+    assert any(weight is torso.weights[0] for weight in policy.model.weights)
+
+
+def test_callbacks_see_every_step_and_nothing_is_written(tmp_path):
+    seen = []
+    dqn.learn(
+        gym.make("CartPole-v1"),
+        callbacks=[lambda progress: seen.append((progress.step, len(progress.games)))],
+        stopping_criterion=lambda progress: progress.episodes == 3,
+        **TINY_DQN,
+    )
+    assert [step for step, _ in seen] == list(range(1, len(seen) + 1))
+    assert sum(games for _, games in seen) == 3 and seen[-1][1] == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_non_finite_loss_stops_the_run_before_it_is_saved():
+    with pytest.raises(TrainingError, match=r"diverged at step 1\d\d.*non-finite loss"):
+        dqn.learn(
+            Faulty("huge", after=110), head="quantile", save_dir="run", save_freq=100, **TINY_DQN
+        )
+    assert saved_step("run") == 100
+
+
+def test_settings_that_the_user_s_parts_replace_are_refused():
+    with pytest.raises(InputError, match="torso"):
+        dqn.learn("CartPole-v1", network=Subclassed(), torso="mlp")
+    with pytest.raises(InputError, match="adam_epsilon"):
+        dqn.learn("CartPole-v1", optimizer=keras.optimizers.SGD(), adam_epsilon=0.1)

@@ -1,0 +1,35 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from kerasrl.compute.optimizers import Adam, KerasOptimizer, RMSProp
+
+
+def test_fused_adam_takes_keras_s_steps_and_clips_the_joint_norm():
+    rng = np.random.default_rng(0)
+    start = [rng.normal(size=shape).astype(np.float32) for shape in ((3, 5), (5,))]
+    ours, theirs = [tf.Variable(x) for x in start], [keras.Variable(x) for x in start]
+    fused, plain = Adam(ours, 1e-2), keras.optimizers.Adam(0.1, epsilon=1e-2, global_clipnorm=4.0)
+    for _ in range(10):
+        gradients = [tf.constant(rng.normal(size=x.shape), tf.float32) for x in start]
+        norm = fused.minimize(gradients, tf.constant(0.1), 4.0)
+        plain.apply(gradients, theirs)
+        assert norm == pytest.approx(np.sqrt(sum(np.sum(g**2) for g in gradients)))
+    for mine, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(mine.numpy(), expected.numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize(("style", "step"), [("keras", 0.316), ("tf1", 0.001005), ("torch", 9.09)])
+def test_rmsprop_s_first_step(style, step):
+    weight = tf.Variable([0.0])
+    RMSProp([weight], 0.99, 1e-5, style).apply([tf.constant([1e-3])], tf.constant(1.0))
+    assert -weight.numpy()[0] == pytest.approx(step, rel=1e-3)
+
+
+@pytest.mark.parametrize(("own_rate", "expected"), [(True, -1.0), (False, -6.0)])
+def test_a_keras_optimizer_keeps_its_rate_unless_given_one(own_rate, expected):
+    weight = tf.Variable([0.0])
+    optimizer = KerasOptimizer(keras.optimizers.SGD(0.5), [weight], own_rate)
+    optimizer.apply([tf.constant([2.0])], tf.constant(3.0))
+    assert weight.numpy()[0] == expected

@@ -1,0 +1,184 @@
+import copy
+import shutil
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from ale_py import roms
+
+from kerasrl import InputError
+from kerasrl.envs import native
+from kerasrl.envs.console import load_console
+from kerasrl.envs.human import human_normalized
+from kerasrl.seeding import generator
+from tests.support.envs import envs_of, task_of
+from tests.support.runs import resolved
+
+NOOP = np.zeros(1, int)
+PLAIN_START = {"noop_max": 0, "fire_reset": False}
+
+
+class Counter:
+    """A camera, which also selects the emulator that can be filmed."""
+
+    frames = 0
+
+    def show(self, render):
+        self.frames += 1
+
+    def cut(self):
+        pass
+
+
+EMULATORS = pytest.mark.parametrize(
+    "how", [{}, {"camera": Counter()}, {"obs_type": "ram"}], ids=["native", "filmed", "ram"]
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "game", "obs_type", "sticky"),
+    [
+        ("Pong", "Pong", "pixels", 0),
+        ("pong", "Pong", "pixels", 0),
+        ("ms_pacman", "MsPacman", "pixels", 0),
+        ("Space Invaders", "SpaceInvaders", "pixels", 0),
+        ("ALE/Pong-v5", "Pong", "pixels", 0.25),
+        ("PongNoFrameskip-v4", "Pong", "pixels", 0),
+        ("PongDeterministic-v0", "Pong", "pixels", 0.25),
+        ("Pong-ram-v0", "Pong", "ram", 0.25),
+        ("Pong-ramNoFrameskip-v4", "Pong", "ram", 0),
+    ],
+)
+def test_every_spelling_names_its_protocol_and_a_step_is_four_frames(name, game, obs_type, sticky):
+    task = task_of(name)
+    assert (task.config.env, task.config.obs_type, task.config.sticky_actions) == (
+        game,
+        obs_type,
+        sticky,
+    )
+    assert ("sticky actions 0.25" if sticky else "no sticky actions") in task.describe()
+    envs = envs_of(name, max_episode_steps=10, **PLAIN_START)
+    games = [game for _ in range(10) for game in envs.step(NOOP).games]
+    assert [game.length for game in games] == [10]  # the emulator itself counted 40 frames
+
+
+def test_a_rom_file_names_its_game(tmp_path):
+    shutil.copy(roms.get_rom_path("breakout"), tmp_path / "my game.bin")
+    assert task_of("my game.bin").rom == "breakout"
+    (tmp_path / "notes.bin").write_text("no game")
+    with pytest.raises(InputError, match="not the ROM"):
+        task_of("notes.bin")
+
+
+@pytest.mark.parametrize("camera", [None, Counter()], ids=["native", "filmed"])
+@pytest.mark.parametrize("size", [84, 42])
+def test_observations_are_byte_for_byte_gymnasium_s(camera, size):
+    envs = envs_of("Pong", camera=camera, screen_size=size, **PLAIN_START)
+    theirs = gym.wrappers.AtariPreprocessing(
+        gym.make("PongNoFrameskip-v4"), noop_max=0, screen_size=size
+    )
+    theirs = gym.wrappers.FrameStackObservation(theirs, 4)
+    np.testing.assert_array_equal(envs.observations[0], theirs.reset(seed=0)[0])
+    for action in np.random.default_rng(0).integers(6, size=120):
+        step = envs.step(np.array([action]))
+        observation, reward, *_ = theirs.step(action)
+        np.testing.assert_array_equal(step.observations[0], observation)
+        assert step.rewards[0] == reward
+
+
+def test_ram_is_the_console_s_own_every_fourth_frame():
+    envs, console = envs_of("Pong-ram", **PLAIN_START), load_console("pong")
+    console.reset_game()
+    for action in np.random.default_rng(0).integers(6, size=60):
+        for _ in range(4):
+            console.act(console.getMinimalActionSet()[action])
+        np.testing.assert_array_equal(
+            envs.step(np.array([action])).observations[0], console.getRAM()
+        )
+
+
+@EMULATORS
+def test_breakout_has_five_terminals_for_learning_and_one_game(how):
+    config, _ = resolved(env="Breakout", replay_buffer_size=100)
+    envs, rng, steps = envs_of("Breakout", **how), np.random.default_rng(1), []
+    while not steps or not steps[-1].games:
+        steps.append(envs.step(rng.integers(4, size=1)))
+    assert sum(step.life_lost[0] for step in steps) == 4
+    assert sum(config.learning_signal(step)[1][0] for step in steps) == 5
+    assert steps[-1].terminated[0] and not steps[-1].truncated[0]
+    (game,) = steps[-1].games
+    assert (game.score, game.length) == (sum(step.rewards[0] for step in steps), len(steps))
+
+
+def test_rewards_are_clipped_for_learning_only():
+    config, _ = resolved(env="MsPacman", replay_buffer_size=100)
+    envs = envs_of("MsPacman")
+    step = next(step for step in iter(lambda: envs.step(NOOP), None) if step.rewards[0])
+    assert (step.rewards[0], config.learning_signal(step)[0][0]) == (10, 1)
+
+
+@EMULATORS
+def test_idling_at_breakout_is_cut_off_after_400_frames(how):
+    envs = envs_of("Breakout", max_episode_steps=100, **PLAIN_START, **how)
+    steps = [envs.step(NOOP) for _ in range(100)]
+    assert [bool(step.truncated[0]) for step in steps] == [False] * 99 + [True]
+    assert not any(step.terminated[0] or step.life_lost[0] for step in steps)
+
+
+def test_a_cut_off_game_s_last_stack_is_kept_apart_from_the_next_game_s_first():
+    cut, whole = (envs_of("Pong", max_episode_steps=n, **PLAIN_START) for n in (30, 99))
+    first = cut.observations
+    for _ in range(30):
+        ending, going_on = cut.step(NOOP), whole.step(NOOP)
+    np.testing.assert_array_equal(ending.last_observations[:, :3], going_on.observations[:, :3])
+    assert ending.last_observations[:, 3].std() > 0
+    assert (ending.observations == ending.observations[:, :1]).all()
+    np.testing.assert_array_equal(ending.observations[:, 0], first[:, 0])
+
+
+@pytest.mark.parametrize("action", [-1, 6])
+def test_an_action_out_of_range_raises_rather_than_hangs(action):
+    with pytest.raises(ValueError, match=r"\[0, 6\)"):
+        envs_of("Pong").step(np.array([action]))
+
+
+def test_seeds_0_and_1_share_no_environment_seed():
+    task = task_of("CartPole-v1")
+    seeds = [
+        task.make(64, generator(s, "environments")).get_state()["backend"]["seeds"] for s in (0, 1)
+    ]
+    assert len({*seeds[0], *seeds[1]}) == 128
+
+
+@pytest.mark.parametrize("obs_type", ["pixels", "ram"])
+def test_fully_sticky_actions_never_change(obs_type):
+    stuck, idle, free = (
+        envs_of("Pong", obs_type=obs_type, sticky_actions=p, **PLAIN_START) for p in (1, 0, 0)
+    )
+    for _ in range(40):
+        stuck.step(NOOP + 2), idle.step(NOOP), free.step(NOOP + 2)
+    np.testing.assert_array_equal(stuck.observations, idle.observations)
+    assert (free.observations != idle.observations).any()
+
+
+@EMULATORS
+def test_games_in_progress_are_restored_exactly(how, monkeypatch):
+    monkeypatch.setattr(native, "RESEED_AFTER_STEPS", 200)
+    actions = np.random.default_rng(0).integers(4, size=(750, 2))
+    original, restored = (
+        envs_of("Breakout", 2, seed, sticky_actions=0.25, **how) for seed in (1, 2)
+    )
+    for row in actions[:450]:
+        original.step(row)
+    restored.set_state(copy.deepcopy(original.get_state()))
+    assert not restored.restarted
+    games = []
+    for row in actions[450:]:
+        np.testing.assert_equal(tuple(step := restored.step(row)), tuple(original.step(row)))
+        games += step.games
+    assert games
+
+
+def test_human_normalised_scores():
+    assert [human_normalized("pong", score) for score in (-20.7, 14.6)] == [0, 1]
+    assert human_normalized(None, 5) is None

@@ -1,0 +1,89 @@
+import copy
+import threading
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from kerasrl import InputError, TrainingError
+from tests.support.envs import Faulty, Noise, Treadmill, Unrepeatable, envs_of, task_of
+
+
+def test_time_limits_and_game_ends_stay_distinct():
+    step = envs_of(Treadmill(1)).step(np.zeros(1, int))
+    assert (step.truncated[0], step.terminated[0]) == (True, False)
+    envs = envs_of("CartPole-v1")
+    step = next(step for step in iter(lambda: envs.step(np.zeros(1, int)), None) if step.games)
+    assert (step.truncated[0], step.terminated[0]) == (False, True)
+    assert abs(step.last_observations[0, 2]) > 0.2 > abs(step.observations[0, 2])
+
+
+def test_an_endless_environment_is_cut_off():
+    envs = envs_of(Treadmill(10**9), 2, max_episode_steps=3)
+    games = [game for _ in range(6) for game in envs.step(np.zeros(2, int)).games]
+    assert games == [(3, 3, 0, 6), (3, 3, 1, 6), (3, 3, 0, 12), (3, 3, 1, 12)]
+
+
+def test_gymnasium_s_frame_stack_is_unwrapped_so_frames_are_stored_once():
+    task = task_of(gym.wrappers.FrameStackObservation(gym.make("CartPole-v1"), 3))
+    assert (task.spaces.frame_shape, task.spaces.shape) == ((4,), (3, 4))
+    assert task.protocol()["custom_env"]
+    assert not task_of(gym.make("CartPole-v1")).protocol()["custom_env"]
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ("Pendulum-v1", "continuous"),
+        ("Blackjack-v1", "FlattenObservation"),
+        ("Pongg", "Did you mean Pong"),
+        ("CartPol-v1", "Did you mean CartPole-v1"),
+        ("missing_module:Env-v0", "missing_module"),
+        (lambda: 3, "one gymnasium.Env"),
+        (Noise(spaces.Discrete(2), spaces.MultiDiscrete([2, 2])), "needs Discrete"),
+    ],
+)
+def test_unusable_environments_are_refused(env, message):
+    with pytest.raises(InputError, match=message):
+        task_of(env)
+
+
+def test_an_instance_that_cannot_be_copied_says_what_to_pass():
+    env = Treadmill()
+    env.lock = threading.Lock()
+    with pytest.raises(InputError, match="Pass a function"):
+        envs_of(env, 2)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raise", "fell over"),
+        ("nan", "non-finite"),
+        ("shape", r"shape \(3,\)"),
+        ("reward", "reward inf"),
+    ],
+)
+def test_a_faulty_environment_is_named(fault, message):
+    with pytest.raises(TrainingError, match=message):
+        envs_of(Faulty(fault)).step(np.zeros(1, int))
+
+
+def test_episodes_in_progress_are_restored():
+    actions = np.random.default_rng(0).integers(2, size=(80, 3))
+    original, restored = envs_of("CartPole-v1", 3, 1), envs_of("CartPole-v1", 3, 2)
+    for row in actions[:40]:
+        original.step(row)
+    restored.set_state(copy.deepcopy(original.get_state()))
+    for row in actions[40:]:
+        np.testing.assert_equal(tuple(restored.step(row)), tuple(original.step(row)))
+
+
+def test_an_environment_that_cannot_be_restored_starts_new_episodes_and_says_so(caplog):
+    envs = envs_of(Unrepeatable(5))
+    envs.step(np.zeros(1, int))
+    envs.set_state(envs.get_state())
+    assert envs.restarted
+    assert "Starting new episodes" in caplog.text
+    assert [len(envs.step(np.zeros(1, int)).games) for _ in range(5)] == [0, 0, 0, 0, 1]

@@ -1,0 +1,146 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+from kerasrl import InputError
+from kerasrl.agents.actor_critic.learner import build_network
+from kerasrl.agents.dqn.learner import Learner
+from kerasrl.networks.heads.categorical import CategoricalHead
+from kerasrl.networks.heads.quantile import QuantileHead
+from kerasrl.networks.heads.scalar import ScalarHead
+from tests.support.envs import Noise
+from tests.support.runs import resolved
+
+
+def learner(env="CartPole-v1", **settings):
+    return Learner(*resolved(env=env, **{"replay_buffer_size": 100} | settings))
+
+
+def kernels(weights):
+    return [tuple(weight.shape) for weight in weights if len(weight.shape) > 1]
+
+
+def test_the_recipes_have_their_networks():
+    convolutions = [(8, 8, 4, 32), (4, 4, 32, 64)]
+    nature = [*convolutions, (3, 3, 64, 64), (3136, 512)]
+    assert kernels(learner("Pong", config="atari").online) == [*nature, (512, 6 * 51)]
+    assert kernels(learner("Pong", config="ram").online) == [
+        (128, 256),
+        (256, 128),
+        (128, 64),
+        (64, 6),
+    ]
+    expected = {
+        "ppo": [*convolutions, (3, 3, 64, 32), (1568, 512)],
+        "a2c": nature,
+        "a3c": [(8, 8, 4, 16), (4, 4, 16, 32), (2592, 256)],
+    }
+    for agent, torso in expected.items():
+        assert (
+            kernels(build_network(*resolved(agent, "Pong", "atari"), None).torso.weights) == torso
+        )
+
+
+def test_pixels_are_scaled_once_and_frames_become_channels():
+    frames = np.random.default_rng(0).integers(256, size=(3, 4, 84, 84), dtype=np.uint8)
+    scaled = learner("Pong").network.inputs(frames)
+    np.testing.assert_allclose(scaled, frames.transpose(0, 2, 3, 1) / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize(("scaling", "deviation"), [("centered", 73.9 / 32), ("standard", 1)])
+def test_calibrated_inputs(scaling, deviation):
+    env = Noise(spaces.Box(0, 255, (5,), np.uint8))
+    scaled = learner(env, input_scaling=scaling).network.inputs(
+        np.arange(256, dtype=np.uint8)[:, None].repeat(5, 1)
+    )
+    assert (np.mean(scaled), np.std(scaled)) == pytest.approx((0, deviation), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "stack", "scaled"),
+    [
+        ((30, 24), 1, (30, 24, 1)),
+        ((30, 24, 3), 2, (30, 24, 6)),
+        ((3, 30, 24), 1, (30, 24, 3)),
+        ((3, 3), 1, (9,)),
+    ],
+)
+def test_image_layouts(shape, stack, scaled):
+    env = Noise(spaces.Box(0, 255, shape, np.uint8))
+    config = {"torso": "small"}
+    assert learner(env, config=config, frame_stack=stack).network.inputs.output.shape[1:] == scaled
+
+
+@pytest.mark.parametrize(("head", "size"), [("scalar", 1), ("categorical", 7), ("quantile", 7)])
+@pytest.mark.parametrize("dueling", [False, True])
+def test_the_training_path_gives_what_the_plain_keras_model_gives(head, size, dueling):
+    env = Noise(spaces.Box(0, 255, (2, 24, 24), np.uint8))
+    agent = learner(env, torso="small", head=head, nb_atoms=size, dueling=dueling, layer_norm=True)
+    observations = np.random.default_rng(0).integers(256, size=(5, 2, 24, 24), dtype=np.uint8)
+    outputs = agent.network(agent.online, observations)
+    assert outputs.shape == (5, 3, size)
+    plain = agent.policy.model({"observation": observations})
+    np.testing.assert_allclose(agent.head.q_values(outputs), plain["q_values"], atol=1e-4)
+
+
+def test_dueling_advantages_average_to_the_state_s_value():
+    agent = learner(head="quantile", nb_atoms=5, dueling=True, hidden=[])
+    (value_layer,) = (x for x in agent.network.body.layers if getattr(x, "units", 0) == 5)
+    observations = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32)
+    outputs = agent.network(agent.online, observations)
+    np.testing.assert_allclose(np.mean(outputs, axis=1), value_layer(observations), atol=1e-5)
+
+
+def test_layers_of_one_shape_start_differently_and_seeds_decide_the_weights():
+    first, again, other = (learner(hidden=[8, 8, 8], seed=seed).online for seed in (0, 0, 1))
+    assert (first[2].numpy() != first[4].numpy()).all()
+    assert (first[2].numpy() == again[2].numpy()).all() and (
+        first[2].numpy() != other[2].numpy()
+    ).all()
+
+
+def test_actor_critic_initialisation():
+    ppo = build_network(*resolved("ppo", hidden=[8]), None)
+    gains = [np.linalg.svd(w.numpy(), compute_uv=False).mean() for w in ppo.weights[::2]]
+    assert gains == pytest.approx([2**0.5, 0.01, 1], rel=1e-4)
+    kernel, bias = build_network(*resolved("a3c", hidden=[500], num_envs=1), None).weights[:2]
+    assert [np.abs(kernel).max(), np.abs(bias).max()] == pytest.approx([0.5, 0.5], abs=0.01)
+
+
+def test_noise_differs_by_seed_inside_a_graph_and_the_policy_has_none():
+    agent, observations = learner(noisy=True, hidden=[8]), np.ones((3, 4), np.float32)
+    noisy = tf.function(
+        lambda seed: agent.outputs(agent.online, observations, seed), jit_compile=True
+    )
+    first, again, other = (noisy(tf.constant([0, seed])).numpy() for seed in (1, 1, 2))
+    assert (first == again).all() and (first != other).all()
+    np.testing.assert_equal(agent.policy.predict(observations), agent.policy.predict(observations))
+
+
+def test_noise_is_factorised_and_starts_at_half_over_root_fan_in():
+    agent = learner(noisy=True, hidden=[400])
+    kernel, bias = agent._noise.draw(agent.online, tf.constant([0, 1]))[:2]
+    assert np.linalg.matrix_rank(kernel - agent.online[0], tol=1e-3) == 1
+    # f(x) = sign(x) sqrt|x| of a standard normal has variance sqrt(2 / pi).
+    assert np.std(bias - agent.online[1]) == pytest.approx(0.25 * (2 / np.pi) ** 0.25, rel=0.1)
+
+
+def test_heads_work_their_losses_by_hand():
+    one, half = tf.ones(1), tf.fill([1], 0.5)
+    loss, priority = ScalarHead().loss(tf.constant([[5.0]]), tf.constant([[4.0]]), one, half)
+    assert (loss.numpy()[0], priority.numpy()[0]) == (1.5, 2)
+    loss, _ = QuantileHead(2, 1.0).loss(
+        tf.constant([[0.0, 1]]), tf.constant([[-1.0, 4]]), one, half
+    )
+    assert loss.numpy()[0] == 0.90625
+    head, certain = CategoricalHead(3, 0, 2), tf.constant([[-99.0, -99, 0]])
+    assert head.loss(tf.zeros((1, 3)), certain, one, half)[0].numpy()[0] == pytest.approx(np.log(3))
+    assert head.q_values(tf.math.log([[[1.0, 1, 2]]])).numpy()[0, 0] == pytest.approx(1.25)
+
+
+def test_a_torso_of_the_wrong_shape_is_refused():
+    torso = keras.Sequential([keras.Input((5,)), keras.layers.Dense(3)])
+    with pytest.raises(InputError, match=r"shape \(5,\), but observations have shape \(4,\)"):
+        Learner(*resolved(), torso)

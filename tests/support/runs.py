@@ -1,0 +1,158 @@
+"""Running the product, and reading what it wrote."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+from kerasrl.agents.launch import resolve
+from kerasrl.cli.main import main
+from kerasrl.runs.archive import read_checkpoint
+
+ROOT = Path(__file__).parents[2]
+
+TINY_DQN = {
+    "hidden": [16],
+    "num_steps": 200,
+    "learning_starts": 40,
+    "batch_size": 8,
+    "replay_buffer_size": 120,
+    "target_update_freq": 50,
+    "eval_freq": 0,
+    "quiet": True,
+}
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def command(capsys, *words):
+    """`kerasrl WORDS` in this process."""
+    handler = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(SystemExit) as stop:
+        main([str(word) for word in words])
+    signal.signal(signal.SIGTERM, handler)
+    return Result(stop.value.code or 0, *capsys.readouterr())
+
+
+def flags(settings):
+    words = []
+    for name, value in settings.items():
+        if isinstance(value, bool):
+            words.append(f"--{name}" if value else f"--no-{name}")
+        else:
+            words += [
+                f"--{name}",
+                ",".join(map(str, value)) if isinstance(value, list) else str(value),
+            ]
+    return words
+
+
+def user_environment(**variables):
+    """Without what starting TensorFlow in this process has set."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    return kept | {"PYTHONPATH": str(ROOT)} | variables
+
+
+def python(*words, **variables):
+    done = subprocess.run(
+        [sys.executable, *map(str, words)],
+        env=user_environment(**variables),
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+@contextlib.contextmanager
+def trainer(*words, **variables):
+    """A real `kerasrl train` process, killed on the way out. Its output goes to trainer.log."""
+    with open("trainer.log", "a") as log:
+        arguments = [sys.executable, "-m", "kerasrl", "train", *map(str, words)]
+        process = subprocess.Popen(
+            arguments, env=user_environment(**variables), stdout=log, stderr=log
+        )
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def wait_until(condition, process=None, pause=0.02, patience=240):
+    deadline = time.monotonic() + patience
+    while not condition():
+        assert process is None or process.poll() is None, Path("trainer.log").read_text()
+        assert time.monotonic() < deadline
+        time.sleep(pause)
+
+
+def resolved(agent="dqn", env="CartPole-v1", config=None, **settings):
+    return resolve(agent, env, config, settings)
+
+
+def checkpoints(folder):
+    return sorted(Path(folder, "checkpoints").glob("step-*"))
+
+
+def saved_step(folder):
+    return max([-1, *(int(path.name[5:]) for path in checkpoints(folder))])
+
+
+def rows(path, delimiter=","):
+    return [line.split(delimiter) for line in Path(path).read_text().splitlines()]
+
+
+def curves(folder):
+    return [
+        (value.tag, event.step, value.simple_value)
+        for file in sorted(Path(folder, "tensorboard").iterdir())
+        for event in LegacyEventFileLoader(str(file)).Load()
+        for value in event.summary.value
+    ]
+
+
+def outcome(folder):
+    """All of a run that does not depend on the clock."""
+    state = read_checkpoint(checkpoints(folder)[-1])
+    del state["progress"]["seconds"], state["best"]["file"]
+    for log in ("episodes", "scores", "curves"):
+        del state[log]["content"]
+    return state | {
+        "episodes.csv": [row[:3] for row in rows(f"{folder}/episodes.csv")],
+        "scores.txt": [row[:1] + row[2:] for row in rows(f"{folder}/scores.txt", "\t")],
+        "tensorboard": sorted(
+            point for point in curves(folder) if not point[0].startswith("time/")
+        ),
+    }
+
+
+def assert_same_run(folder, other):
+    np.testing.assert_equal(outcome(folder), outcome(other))
+
+
+class Crash(Exception):  # noqa: N818
+    pass
+
+
+def crash_at(step):
+    """A callback that ends a run without letting it save."""
+
+    def callback(progress):
+        if progress.step >= step:
+            raise Crash
+
+    return callback

@@ -1,0 +1,86 @@
+import ast
+import re
+import runpy
+
+import pytest
+
+import kerasrl
+from tests.support.runs import ROOT, python
+
+# A package may import only from those after it. Loose modules, such as errors, come last.
+LAYERS = [
+    "cli",
+    "agents",
+    "runs",
+    "policy",
+    "networks",
+    "compute",
+    "losses",
+    "replay",
+    "envs",
+    "settings",
+]
+WITHOUT_TENSORFLOW = LAYERS[LAYERS.index("replay") :]
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_one_way():
+    def depth(part):
+        return LAYERS.index(part) if part in LAYERS else len(LAYERS)
+
+    for path in (ROOT / "kerasrl").rglob("*.py"):
+        part = path.relative_to(ROOT / "kerasrl").parts[0]
+        for name in imports_of(path) if not part.startswith("__") else ():
+            package, _, rest = name.partition(".")
+            assert package != "kerasrl" or depth(rest.split(".")[0]) >= depth(part), (path, name)
+            assert package not in ("tensorflow", "keras") or part not in WITHOUT_TENSORFLOW, path
+            assert package != "pickle", path
+
+
+def test_importing_has_no_side_effects_and_help_loads_neither_tensorflow_nor_the_emulator():
+    code = """
+import os, sys
+before = dict(os.environ)
+from kerasrl import PiecewiseSchedule, a2c, a3c, dqn, load, ppo
+from kerasrl.cli.main import make_parser
+make_parser()
+print(dict(os.environ) == before, {"tensorflow", "keras", "ale_py", "gymnasium"} & set(sys.modules))
+"""
+    assert python("-c", code) == (0, "True set()\n", "")
+
+
+def test_the_public_names():
+    names = (
+        "ConstantSchedule ExponentialSchedule InputError LinearSchedule PiecewiseSchedule "
+        "Policy Progress TrainingError a2c a3c dqn load ppo"
+    )
+    assert kerasrl.__all__ == names.split()
+    assert all(getattr(kerasrl, name) for name in kerasrl.__all__)
+
+
+def test_the_settings_reference_is_current():
+    page = runpy.run_path(ROOT / "docs/make_settings.py")["page"]()
+    assert page == (ROOT / "docs/settings.md").read_text(), "see docs/make_settings.py"
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_readme_shows_the_export_example_as_it_is():
+    assert python_blocks("README.md")[-1] in (ROOT / "examples/play_export.py").read_text()
+
+
+@pytest.mark.parametrize("page", ["docs/python.md"])
+def test_the_python_examples_run(page):
+    names = {}
+    for block in python_blocks(page):
+        exec(re.sub(r"num_steps=[\d_]+", "num_steps=600", block), names)
+    assert isinstance(names["policy"], kerasrl.Policy)
