@@ -13,6 +13,17 @@ def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=3, help="SIGKILLs for each run of test_kill.py")
 
 
+@pytest.fixture(scope="module")
+def without_xla():
+    """For tests of files and messages, where compiling would take most of the time."""
+    import tensorflow as tf
+
+    function = tf.function
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tf, "function", lambda *a, jit_compile=None, **k: function(*a, **k))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -43,6 +43,10 @@ def launch(
     resolved, task = resolve(agent, env, config, settings, **own)
     with Run(resolved, task, hooks, stopping_criterion) as run:  # type: ignore[arg-type]
         start_tensorflow(resolved.threads, small_ops=resolved.torso in ("small", "mlp"))
+        if network is not None and resolved.save_dir:
+            from kerasrl.policy.policy import require_savable
+
+            require_savable(network)
         loop = importlib.import_module(f"kerasrl.agents.{agent}.loop")
         loop.train(resolved, run, network, **({"optimizer": optimizer} if optimizer else {}))
     return run.progress

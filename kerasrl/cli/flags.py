@@ -43,6 +43,8 @@ def add_settings(parser: argparse.ArgumentParser, config_type: type) -> None:
         how: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         if setting.type is not bool:
             how = {"metavar": "|".join(setting.choices) or _METAVARS[setting.type]}
+        if setting.bare is not None:
+            how |= {"nargs": "?", "const": setting.bare}
         groups[setting.group].add_argument(
             *map(flag, (setting.name, *setting.aliases)),
             dest=setting.name,

@@ -26,6 +26,7 @@ class EnvConfig:
         "Chance that a frame repeats the last action. Default: 0.25 for -v0 and -v5 names, else 0.",
         minimum=0,
         maximum=1,
+        bare=0.25,
         needs=ATARI,
     )
     screen_size: int = setting(

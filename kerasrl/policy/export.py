@@ -23,12 +23,13 @@ def export_saved_model(model: keras.Model, info: dict[str, Any], directory: Path
     if info["state_size"]:
         signature.append(tf.TensorSpec([None, info["state_size"]], tf.float32, "state"))
 
-    def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+    def serve(observation: tf.Tensor, state: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         # oneDNN can take 100 times longer over a batch of 1 than of 2, so the row is doubled.
         # XLA would also avoid that, but not every SavedModel runtime has it.
-        count = tf.shape(inputs[0])[0]
+        count = tf.shape(observation)[0]
         rows = tf.minimum(tf.range(count + tf.cast(tf.equal(count, 1), tf.int32)), count - 1)
-        padded = {spec.name: tf.gather(x, rows) for spec, x in zip(signature, inputs, strict=True)}
+        inputs = {"observation": observation, "state": state}
+        padded = {spec.name: tf.gather(inputs[spec.name], rows) for spec in signature}
         outputs = {name: x[:count] for name, x in model(padded, training=False).items()}
         return outputs | {name: tf.constant(c) for name, c in info["constants"].items()}
 

@@ -104,3 +104,13 @@ def policy_info(agent: str, task: Task, **own: Any) -> dict[str, Any]:
         "eval_sample": False,
         **own,
     }
+
+
+def require_savable(model: keras.Model) -> None:
+    try:
+        json.dumps(keras.saving.serialize_keras_object(model))
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise InputError(
+            "Keras cannot save this network. Give its layers a get_config(), or train without "
+            f"a save_dir. Keras says: {' '.join(str(error).split())[:300]}"
+        ) from error

@@ -52,7 +52,7 @@ def generalized_advantages(
     """
     errors = rewards + gamma * next_values * ~terminals - values
     carried = gamma * gae_lambda * ~(terminals | ended)
-    advantages = errors.astype(np.float32)
+    advantages: np.ndarray = errors.astype(np.float32)
     for t in reversed(range(errors.shape[1] - 1)):
         advantages[:, t] += carried[:, t] * advantages[:, t + 1]
     return advantages

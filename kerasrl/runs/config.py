@@ -23,7 +23,6 @@ evaluation = group("Evaluation and progress")
 
 SAVED = Need("a save_dir", lambda config: config.save_dir is not None)
 REMOTE = Need("--remote or --save-azure-container", lambda c: c.remote or c.save_azure_container)
-EVALUATED = Need("--eval-freq above 0", lambda config: config.eval_freq > 0)
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -103,9 +102,7 @@ class RunConfig(NetworkConfig, EnvConfig):
         minimum=0,
         may_change=True,
     )
-    eval_episodes: int = evaluation(
-        10, "Games in an evaluation.", minimum=1, needs=EVALUATED, may_change=True
-    )
+    eval_episodes: int = evaluation(10, "Games in an evaluation.", minimum=1, may_change=True)
     log_freq: int = evaluation(
         1_000,
         "Steps over which each point of a TensorBoard curve is averaged.",

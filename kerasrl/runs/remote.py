@@ -5,7 +5,7 @@ import os
 import re
 import urllib.parse
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from kerasrl.errors import TrainingError
@@ -13,6 +13,7 @@ from kerasrl.runs import archive
 from kerasrl.runs.addresses import Address
 from kerasrl.runs.folder import is_checkpoint_name
 
+_FILES = (archive.ARRAYS, archive.TREE, archive.MANIFEST)
 _SECRET_VARIABLE = re.compile(r"(AZURE|AWS|GOOGLE)_.*(KEY|SECRET|TOKEN|CONNECTION_STRING).*")
 _REFUSED = re.compile(
     r"AuthenticationFailed|Authorization\w*(Failure|Mismatch)|AccessDenied|InvalidAccessKeyId"
@@ -37,54 +38,53 @@ class Remote:
 
     def manifests(self) -> dict[str, bytes]:
         """The manifest of each whole checkpoint there, by the checkpoint's name."""
+        found = {}
         with self._connection() as storage:
-            return {
-                name: storage.cat_file(f"{self._checkpoints}/{name}/{archive.MANIFEST}")
-                for name, files in self._checkpoint_files(storage).items()
-                if archive.MANIFEST in files
-            }
+            for name in self._checkpoint_names(storage):
+                with contextlib.suppress(FileNotFoundError):
+                    found[name] = storage.cat_file(f"{self._checkpoints}/{name}/{archive.MANIFEST}")
+        return found
 
     def download(self, name: str, directory: Path) -> None:
+        """A file that is missing is left out, for the checksums to find."""
         directory.mkdir()
         with self._connection() as storage:
-            present = self._checkpoint_files(storage).get(name, [])
-            for file in {archive.TREE, archive.ARRAYS, archive.MANIFEST}.intersection(present):
-                storage.get_file(f"{self._checkpoints}/{name}/{file}", str(directory / file))
+            for file in _FILES:
+                with contextlib.suppress(FileNotFoundError):
+                    storage.get_file(f"{self._checkpoints}/{name}/{file}", str(directory / file))
 
     def upload_checkpoint(self, directory: Path, keep: int) -> None:
         """The manifest goes last, and is the first to go when a checkpoint is removed."""
+        name = directory.name
+        kept = sorted(other for other in self.manifests() if other < name)[1 - keep :]
         with self._connection() as storage:
             if not storage.exists(bucket := self._address.path.split("/")[0]):
                 storage.mkdir(bucket)
-            files = self._checkpoint_files(storage)
-            self._remove(storage, directory.name, files.pop(directory.name, []))
-            for file in (archive.ARRAYS, archive.TREE, archive.MANIFEST):
-                storage.put_file(
-                    str(directory / file), f"{self._checkpoints}/{directory.name}/{file}"
-                )
-            older = [
-                n for n in sorted(files) if n < directory.name and archive.MANIFEST in files[n]
-            ]
-            for name in {n for n in files if n < directory.name} - set(older[1 - keep :]):
-                self._remove(storage, name, files[name])
+            present = self._checkpoint_names(storage)
+            if name in present:
+                self._remove(storage, name)
+            for file in _FILES:
+                storage.put_file(str(directory / file), f"{self._checkpoints}/{name}/{file}")
+            for other in present:
+                if other < name and other not in kept:
+                    self._remove(storage, other)
 
     def upload_file(self, relative: str, data: bytes) -> None:
         with self._connection() as storage:
             storage.pipe_file(f"{self._address.path}/{relative}", data)
 
-    def _checkpoint_files(self, storage: Any) -> dict[str, list[str]]:
-        files: dict[str, list[str]] = {}
+    def _checkpoint_names(self, storage: Any) -> list[str]:
         storage.invalidate_cache()
-        with contextlib.suppress(FileNotFoundError):
-            for folder in storage.ls(self._checkpoints, detail=False):
-                if is_checkpoint_name(name := folder.rstrip("/").rpartition("/")[2]):
-                    paths = storage.ls(folder, detail=False)
-                    files[name] = [path.rpartition("/")[2] for path in paths]
-        return files
+        try:
+            paths = storage.ls(self._checkpoints, detail=False)
+        except FileNotFoundError:
+            return []
+        return list(filter(is_checkpoint_name, (PurePosixPath(path).name for path in paths)))
 
-    def _remove(self, storage: Any, name: str, files: list[str]) -> None:
-        for file in sorted(files, key=lambda file: file != archive.MANIFEST):
-            storage.rm_file(f"{self._checkpoints}/{name}/{file}")
+    def _remove(self, storage: Any, name: str) -> None:
+        for file in reversed(_FILES):
+            with contextlib.suppress(FileNotFoundError):
+                storage.rm_file(f"{self._checkpoints}/{name}/{file}")
 
     @contextlib.contextmanager
     def _connection(self) -> Iterator[Any]:

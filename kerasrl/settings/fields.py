@@ -28,6 +28,7 @@ class Setting:
     above: float = -math.inf
     choices: Collection[str] = ()
     aliases: tuple[str, ...] = ()
+    bare: Any = None  # the value of a flag that is given without one
     needs: Need | None = None
     may_change: bool = False  # whether a resumed run may differ from its checkpoint in this
     redact: Callable[[str], str] | None = None  # takes the secret out of a value

@@ -54,13 +54,16 @@ def to_json(config: Any) -> dict[str, Any]:
 
 def contradictions(config: Any, saved: Mapping[str, Any]) -> list[str]:
     """How `config` differs from a saved one, in the settings that a run cannot change."""
-    now, settings = to_json(config), settings_of(type(config))
-    # A setting newer than the checkpoint had, in effect, its default.
-    then = {name: saved.get(name, write_value(s, s.default)) for name, s in settings.items()}
+    now, changes = to_json(config), {}
+    for name, setting in settings_of(type(config)).items():
+        # A setting that is newer than the checkpoint had, in effect, its default.
+        then = saved.get(name, write_value(setting, setting.default))
+        is_comparable = name in saved or None not in (then, now[name])
+        if is_comparable and not setting.may_change and then != now[name]:
+            changes[name] = (then, now[name])
+    # A setting that only came into or went out of effect is rarely the cause.
+    causes = {name: pair for name, pair in changes.items() if None not in pair} or changes
     return [
-        f"{flag(name)} ({name}) was {json.dumps(then[name])} and is now {json.dumps(now[name])}"
-        for name, setting in settings.items()
-        if not setting.may_change
-        and None not in (then[name], now[name])
-        and then[name] != now[name]
+        f"{flag(name)} ({name}) was {json.dumps(then)} and is now {json.dumps(value)}"
+        for name, (then, value) in causes.items()
     ]

@@ -167,5 +167,5 @@ def test_the_script_takes_its_recipe_s_flags():
         4,
         0.02,
     ]
-    assert all(pstats.Stats(str(path)).total_calls for path in Path("run").glob("profile-*.out"))
-    assert list(Path("run").glob("profile-*.out")) and len(rows("run/scores.txt", "\t")) == 2
+    assert all(pstats.Stats(f"run/profile-{worker}.out").total_calls for worker in (0, 1))
+    assert len(rows("run/scores.txt", "\t")) == 2

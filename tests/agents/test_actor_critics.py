@@ -126,6 +126,10 @@ def test_game_2_does_not_depend_on_game_1():
     assert (one[:, 1:4] != other[:, 1:4]).all() and (one[:, 4:] == other[:, 4:]).all()
 
 
+def head_weights(network, outputs):
+    return [weight for weight in network.weights if weight.shape[-1] == outputs]
+
+
 def test_a_cut_off_game_bootstraps_from_its_own_last_observation():
     class Clock(Treadmill):
         def step(self, action):
@@ -134,7 +138,7 @@ def test_a_cut_off_game_bootstraps_from_its_own_last_observation():
 
     config, task = resolved("a2c", Clock(2), hidden=[], gamma=0.5, num_envs=1, rollout_steps=3)
     network, rng = build_network(config, task, None), np.random.default_rng(0)
-    network.weights[2].assign([[4.0]])  # the value is 4 times the observation
+    head_weights(network, 1)[0].assign([[4.0]])  # the value is 4 times the observation
     rollout, _ = Actor(config, network, task.make(1, rng), rng).collect()
     assert rollout.returns.tolist() == [[1 + 0.5 * 7, 1 + 0.5 * 12, 1 + 0.5 * 8]]
 
@@ -143,7 +147,7 @@ def test_the_loss_s_terms_are_labelled_and_weighted():
     config, task = resolved("ppo", Chain(), hidden=[], value_coef=0.25, entropy_coef=0.5)
     network = build_network(config, task, None)
     assign(network.weights, [np.zeros(w.shape, np.float32) for w in network.weights])
-    network.weights[1].assign(np.log([3, 1], dtype=np.float32))
+    head_weights(network, 2)[1].assign(np.log([3, 1], dtype=np.float32))
     numbers = [np.array([[x]], np.float32) for x in (np.log(0.5), 0, 2, 3)]
     first = [np.zeros((1, 1), np.int64), np.zeros((1, 1, 0), np.float32), np.zeros((1, 1), bool)]
     batch = Rollout(*map(tf.constant, [*first, first[0], *numbers]))
@@ -152,9 +156,10 @@ def test_the_loss_s_terms_are_labelled_and_weighted():
     assert {k: float(v) for k, v in metrics.items()} == pytest.approx(
         expected | {"approx_kl": 0.0945}, abs=1e-4
     )
+    by_size = {len(gradient): gradient.numpy() for gradient in gradients[1::2]}  # the biases
     # The ratio is clipped, so only the entropy, whose slope is -p q log(p / q), moves the logits.
-    assert gradients[1].numpy() == pytest.approx(0.5 * 3 / 16 * np.log(3) * np.array([1, -1]))
-    assert gradients[3].numpy() == pytest.approx([0.25 * 2 * -3])
+    assert by_size[2] == pytest.approx(0.5 * 3 / 16 * np.log(3) * np.array([1, -1]))
+    assert by_size[1] == pytest.approx([0.25 * 2 * -3])
 
 
 @pytest.mark.parametrize(("agent", "own"), [("ppo", {"clip_fraction", "clip"}), ("a2c", set())])

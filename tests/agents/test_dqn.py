@@ -1,5 +1,6 @@
 import gc
 import itertools
+import sys
 import tracemalloc
 
 import gymnasium as gym
@@ -152,13 +153,14 @@ def test_memory_is_flat_once_the_replay_is_full():
     def measure(progress):
         if progress.step == 500:
             tracemalloc.start()
-        if progress.step in (1000, 3000):
+        if progress.step in (600, 1600):
             gc.collect()
+            sys._clear_type_cache()  # it holds on to a few thousand attribute names
             sizes.append(tracemalloc.get_traced_memory()[0])
 
-    dqn.learn(Chain(), callbacks=[measure], **TINY_DQN | {"num_steps": 3000, "prioritized": True})
+    dqn.learn(Chain(), callbacks=[measure], **TINY_DQN | {"num_steps": 1600, "prioritized": True})
     tracemalloc.stop()
-    assert sizes[1] - sizes[0] < 20_000
+    assert sizes[1] - sizes[0] < 8_000
 
 
 def test_epsilon_follows_its_schedule():
@@ -258,6 +260,16 @@ def test_a_non_finite_loss_stops_the_run_before_it_is_saved():
             Faulty("huge", after=110), head="quantile", save_dir="run", save_freq=100, **TINY_DQN
         )
     assert saved_step("run") == 100
+
+
+def test_a_network_that_cannot_be_saved_is_refused_before_training(tmp_path):
+    class Opaque(keras.Model):
+        def __init__(self, thing):
+            super().__init__()
+
+    with pytest.raises(InputError, match="cannot save this network"):
+        dqn.learn("CartPole-v1", network=Opaque(object()), save_dir="run")
+    assert not list(tmp_path.iterdir())
 
 
 def test_settings_that_the_user_s_parts_replace_are_refused():

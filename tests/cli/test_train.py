@@ -98,7 +98,9 @@ def test_the_atari_script_starts_quietly_and_takes_its_recipe_s_flags():
 def test_the_ram_script_shows_a_bar_on_a_terminal_and_films_its_games():
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (30, 100))
-    words = flags(TINY_DQN | {"quiet": False, "max_episode_steps": 60})
+    words = flags(
+        TINY_DQN | {"quiet": False, "max_episode_steps": 60, "noop_max": 0, "fire_reset": False}
+    )
     environment = user_environment()
     process = subprocess.Popen(
         [sys.executable, ROOT / "bin/train_ram.py", *words], stderr=theirs, env=environment

@@ -13,11 +13,13 @@ from kerasrl import dqn, ppo
 from tests.support.envs import Chain
 from tests.support.runs import TINY_DQN, command
 
+pytestmark = pytest.mark.usefixtures("without_xla")
+
 SHORT_PONG = {"env": "Pong", "torso": "small", "screen_size": 42, "max_episode_steps": 150}
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
+def runs(tmp_path_factory, without_xla):
     folder = tmp_path_factory.mktemp("trained")
     dqn.learn(
         save_dir=folder / "pong", **TINY_DQN | SHORT_PONG | {"eval_freq": 200, "eval_episodes": 1}

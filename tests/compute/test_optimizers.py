@@ -15,7 +15,7 @@ def test_fused_adam_takes_keras_s_steps_and_clips_the_joint_norm():
         gradients = [tf.constant(rng.normal(size=x.shape), tf.float32) for x in start]
         norm = fused.minimize(gradients, tf.constant(0.1), 4.0)
         plain.apply(gradients, theirs)
-        assert norm == pytest.approx(np.sqrt(sum(np.sum(g**2) for g in gradients)))
+        assert float(norm) == pytest.approx(np.sqrt(sum(np.sum(g**2) for g in gradients)))
     for mine, expected in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(mine.numpy(), expected.numpy(), atol=1e-5)
 

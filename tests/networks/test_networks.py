@@ -103,8 +103,8 @@ def test_layers_of_one_shape_start_differently_and_seeds_decide_the_weights():
 
 def test_actor_critic_initialisation():
     ppo = build_network(*resolved("ppo", hidden=[8]), None)
-    gains = [np.linalg.svd(w.numpy(), compute_uv=False).mean() for w in ppo.weights[::2]]
-    assert gains == pytest.approx([2**0.5, 0.01, 1], rel=1e-4)
+    gains = {w.shape[1]: np.linalg.norm(w.numpy(), ord=2) for w in ppo.weights[::2]}
+    assert gains == pytest.approx({8: 2**0.5, 2: 0.01, 1: 1}, rel=1e-4)
     kernel, bias = build_network(*resolved("a3c", hidden=[500], num_envs=1), None).weights[:2]
     assert [np.abs(kernel).max(), np.abs(bias).max()] == pytest.approx([0.5, 0.5], abs=0.01)
 

@@ -49,7 +49,8 @@ for folder in Path(sys.argv[1]).iterdir():
         "keras": keras.saving.load_model(folder / "model.keras", safe_mode=True),
         "layer": lambda x: layer(x.pop("observation"), **x),
     }
-    layer = keras.layers.TFSMLayer(folder / "export", call_endpoint="serving_default")
+    endpoint = "serve" if "lstm" in folder.name else "serving_default"
+    layer = keras.layers.TFSMLayer(folder / "export", call_endpoint=endpoint)
     for batch in (1, 7):
         for way, call in ways.items():
             inputs = np.load(folder / "inputs.npz")

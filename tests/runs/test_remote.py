@@ -24,6 +24,8 @@ from tests.support.runs import (
 )
 from tests.support.servers import ACCOUNT, KEY, S3, Azurite
 
+pytestmark = pytest.mark.usefixtures("without_xla")
+
 DQN = TINY_DQN | {"env": "CartPole-v1", "save_freq": 50, "eval_freq": 80, "eval_episodes": 2}
 
 

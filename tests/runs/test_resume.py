@@ -24,6 +24,8 @@ from tests.support.runs import (
     saved_step,
 )
 
+pytestmark = pytest.mark.usefixtures("without_xla")
+
 SAVED = {"save_freq": 50, "log_freq": 30, "eval_freq": 80, "eval_episodes": 2, "quiet": True}
 DQN = TINY_DQN | SAVED
 STICKY = {"env": "ALE/Breakout-v5", "torso": "small", "screen_size": 24, "max_episode_steps": 35}
@@ -64,7 +66,7 @@ def test_a_crashed_run_resumes_to_the_same_end(agent, settings):
 
 
 @pytest.fixture(scope="module")
-def _finished(tmp_path_factory):
+def _finished(tmp_path_factory, without_xla):
     folder = tmp_path_factory.mktemp("finished") / "run"
     dqn.learn(Chain(), save_dir=folder, **DQN)
     return folder

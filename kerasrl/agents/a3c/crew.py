@@ -20,7 +20,7 @@ from kerasrl.envs.batched import Game
 from kerasrl.errors import TrainingError
 
 MAX_FAILED_STARTS = 3
-STOP_SECONDS = 3.0
+STOP_SECONDS = 60.0
 
 
 class Worker(NamedTuple):
@@ -58,13 +58,13 @@ class Crew:
             metrics = message[1]
         return games, metrics
 
-    def close(self) -> None:
+    def close(self, *, gently: bool) -> None:
+        """`gently` gives the workers time to finish the files that they write."""
         for worker in self._workers.values():
             with contextlib.suppress(OSError):
                 worker.connection.send("stop")
-        for index, worker in self._workers.items():
-            if self._shared.steps_of(index) > worker.steps_at_start:
-                worker.process.join(STOP_SECONDS)  # time to finish its video and its profile
+        for worker in self._workers.values():
+            worker.process.join(STOP_SECONDS if gently else 0)
             worker.process.kill()
             worker.process.join()
             worker.listener.join()

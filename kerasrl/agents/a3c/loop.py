@@ -1,6 +1,5 @@
 """A3C's parent process. It evaluates and saves copies of the model that the workers train."""
 
-import contextlib
 import time
 
 import keras
@@ -58,7 +57,8 @@ def train(config: Config, run: Run, torso: keras.Model | None) -> None:
         games_each = run.progress.episodes // config.num_envs
         return Job(config, run.task, described, model.network.get_state(), games_each)
 
-    with contextlib.closing(Crew(make_job, shared, config.num_envs)) as crew:
+    crew = Crew(make_job, shared, config.num_envs)
+    try:
         while run.continues():
             crew.keep_running()
             time.sleep(POLL_SECONDS)
@@ -69,3 +69,5 @@ def train(config: Config, run: Run, torso: keras.Model | None) -> None:
             games = [game._replace(step=min(max(game.step, run.step), step)) for game in games]
             metrics["updates"] = step // config.rollout_steps
             run.report(step - run.step, sorted(games, key=lambda game: game.step), metrics)
+    finally:
+        crew.close(gently=config.profile or config.gym_monitor)

@@ -145,6 +145,8 @@ class Config(RunConfig):
         self._settle_head()
         if self.noisy and self.param_noise:
             raise InputError("--noisy and --param-noise both perturb the weights. Choose one.")
+        if "prioritized_beta0" in given:  # a flag beats the file's schedule
+            self.prioritized_beta = given.get("prioritized_beta")
         if self.exploration is None:
             recipe = PiecewiseSchedule([(0, 1.0), ("2%", 0.1), ("20%", 0.01)])
             self.exploration = ConstantSchedule(0.0) if self.noisy else recipe

@@ -29,6 +29,8 @@ def train(
     run.start(learner.policy, envs=envs, replay=replay, learner=learner, explorer=explorer)
     if envs.restarted:
         replay.begin(envs.observations)
+    if (config.learning_starts or 0) >= config.num_steps:
+        run.say(f"The run ends before its first update, at step {config.learning_starts:,}.")
 
     while run.continues():
         before, after = run.step, run.step + envs.num_envs
