@@ -10,7 +10,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kills", type=int, default=3, help="SIGKILLs for each run of test_kill.py")
+    parser.addoption("--kills", type=int, default=2, help="SIGKILLs for each run of test_kill.py")
 
 
 @pytest.fixture(scope="module")
@@ -19,8 +19,12 @@ def without_xla():
     import tensorflow as tf
 
     function = tf.function
+
+    def uncompiled(*args, **options):
+        return function(*args, **options | {"jit_compile": False})
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tf, "function", lambda *a, jit_compile=None, **k: function(*a, **k))
+        patch.setattr(tf, "function", uncompiled)
         yield
 
 

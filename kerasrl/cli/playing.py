@@ -32,7 +32,7 @@ class PlayConfig:
     env: str | None = playing(None, "Another environment with the same spaces. Default: the run's.")
     sticky_actions: float | None = playing(
         None,
-        "Chance that a frame repeats the last action; 0.25 if no value follows. Default: the run's.",
+        "Chance that a frame repeats the last action; 0.25 with no value. Default: the run's.",
         bare=0.25,
         minimum=0,
         maximum=1,

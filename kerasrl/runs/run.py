@@ -142,8 +142,10 @@ class Run:
                 self._store.save_policy(self.progress.policy)
                 self._store.upload()
         if kind is None and self._signals.received:
-            saved = " and saved. Run the same command to resume" if self._store else ""
-            self.say(f"Stopped at step {self.step:,}{saved}.")
+            saved = (
+                f" and saved. To resume, use --save-dir {self._store.folder}" if self._store else ""
+            )
+            self.say(f"Stopped at step {self.step:,}{saved}")
             stop_for(self._signals.received)
 
     def _evaluate(self, *, last: bool) -> None:

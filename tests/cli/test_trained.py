@@ -44,7 +44,6 @@ def test_evaluate_prints_the_protocol_and_a_human_normalised_score(runs, capsys)
         "--model",
         "best",
         "--sticky-actions",
-        0.25,
     )
     assert result.status == 0
     assert all(

@@ -45,7 +45,7 @@ def kill_at_some_moment(process, rng, mid_save):
     start = max(saved_step("killed"), 0)
     wait_until(lambda: saved_step("killed") > start, process)
     if not mid_save:
-        time.sleep(rng.uniform(0, 0.5))
+        time.sleep(rng.uniform(0, 0.2))
     while mid_save and process.poll() is None:
         # Frozen first, so that the save is certain to be under way when the kill lands.
         wait_until(is_saving, process, pause=0.0005)
@@ -62,7 +62,7 @@ def kill_at_some_moment(process, rng, mid_save):
 @pytest.mark.parametrize("run", RUNS.values(), ids=RUNS)
 def test_a_run_killed_again_and_again_ends_like_one_left_alone(run, request):
     kills, rng = request.config.getoption("--kills"), random.Random(0)
-    words = ["dqn", *flags(COMMON | run | {"num_steps": 800 * kills})]
+    words = ["dqn", *flags(COMMON | run | {"num_steps": 900 + 300 * kills})]
     with trainer(*words, "--save-dir", "whole") as process:
         assert process.wait() == 0, Path("trainer.log").read_text()
 

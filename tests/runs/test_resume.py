@@ -151,6 +151,7 @@ def test_a_finished_run_is_left_alone_until_it_is_extended(finished, capsys):
         ({"batch_size": 16}, r"--batch-size \(batch_size\) was 8 and is now 16"),
         ({"head": "quantile"}, "--head"),
         ({"seed": 0}, "--seed"),
+        ({"prioritized": True}, r": --prioritized \(prioritized\) was false and is now true\. "),
         ({"num_steps": 100}, "--num-steps"),
         ({"load_on_start": False}, "never overwritten"),
     ],
