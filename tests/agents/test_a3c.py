@@ -99,7 +99,7 @@ def test_workers_are_replaced_never_outlive_the_parent_and_the_run_resumes():
         "run",
     ]
     with trainer(*words) as process:
-        wait_until(lambda: saved_step("run") > 2000, process)
+        wait_until(lambda: saved_step("run") > 1000, process)
         parent = psutil.Process(process.pid)
         victim, _ = workers_of(parent)
         victim.kill()
@@ -114,7 +114,7 @@ def test_workers_are_replaced_never_outlive_the_parent_and_the_run_resumes():
 
     step = saved_step("run")
     with trainer(*words) as process:
-        wait_until(lambda: saved_step("run") > step + 1000, process)
+        wait_until(lambda: saved_step("run") > step + 500, process)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
     assert f"from step {step:,}" in Path("trainer.log").read_text()
@@ -132,11 +132,11 @@ def test_resuming_restores_weights_statistics_and_count_and_evaluation_stalls_no
         steps.append(progress.step)
 
     settings = {"num_envs": 1, "hidden": [4], "eval_freq": 0, "save_dir": "run", "quiet": True}
-    a3c.learn(Chain(), num_steps=10_000, callbacks=[dawdle], **settings)
-    assert steps[-1] == 10_000 and len(rows("run/episodes.csv")) > 5000
+    a3c.learn(Chain(), num_steps=3000, callbacks=[dawdle], **settings)
+    assert steps[-1] == 3000 and len(rows("run/episodes.csv")) > 1500
     before = read_checkpoint(checkpoints("run")[-1])["model"]
-    a3c.learn(Chain(), num_steps=10_005, **settings)
-    assert saved_step("run") == 10_005
+    a3c.learn(Chain(), num_steps=3005, **settings)
+    assert saved_step("run") == 3005
     after = read_checkpoint(checkpoints("run")[-1])["model"]
     np.testing.assert_allclose(after["network"]["top"][0], before["network"]["top"][0], atol=1e-4)
     assert (

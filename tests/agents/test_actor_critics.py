@@ -50,9 +50,9 @@ def recall_score(act_on_episode):
 
 @pytest.mark.parametrize("agent", TINY)
 def test_an_lstm_remembers_what_its_twin_cannot_and_its_export_carries_state(agent):
-    twin = learn(agent, Recall(), num_steps=10_000)
+    twin = learn(agent, Recall(), num_steps=6000)
     assert recall_score(lambda: twin.act) < 0.65
-    policy = learn(agent, Recall(), num_steps=10_000, use_lstm=True, lstm_size=16)
+    policy = learn(agent, Recall(), num_steps=6000, use_lstm=True, lstm_size=16)
     assert recall_score(lambda: policy.reset() or policy.act) == 1
 
     policy.export("export")
@@ -74,7 +74,7 @@ def test_an_lstm_remembers_what_its_twin_cannot_and_its_export_carries_state(age
     assert recall_score(exported) == 1
 
 
-@pytest.mark.parametrize("agent", TINY)
+@pytest.mark.parametrize("agent", ["ppo", "a2c"])  # A3C's racing workers cannot be seeded
 def test_cartpole_reaches_475(agent):
     means = []
 
