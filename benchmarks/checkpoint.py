@@ -14,7 +14,7 @@ import psutil
 
 from kerasrl import atomic
 from kerasrl.envs.config import EnvConfig
-from kerasrl.envs.task import open_task
+from kerasrl.envs.lookup import open_task
 from kerasrl.machine import available_cores
 from kerasrl.replay.prioritized import PrioritizedReplay
 from kerasrl.runs.archive import read_checkpoint, write_checkpoint

@@ -2,7 +2,7 @@
 
 from kerasrl.agents import AGENTS, config_type
 from kerasrl.cli.flags import show_default
-from kerasrl.settings.fields import flag, settings_of
+from kerasrl.settings.fields import settings_of
 
 INTRODUCTION = """\
 # Settings
@@ -53,11 +53,18 @@ def row(name, by_agent):
     def meaning(setting):
         choices = f" One of {', '.join(setting.choices)}." if setting.choices else ""
         needs = f" Needs {setting.needs.what}." if setting.needs else ""
-        aliases = "".join(f" Also `{flag(alias)}`." for alias in setting.aliases)
-        return setting.help + choices + needs + aliases + (" ↻" if setting.may_change else "")
+        return setting.help + choices + needs + (" ↻" if setting.may_change else "")
 
     agents = "all" if len(by_agent) == len(AGENTS) else ", ".join(by_agent)
-    return f"| `{name}` | {agents} | {each(show_default)} | {each(meaning)} |"
+    aliases = {}
+    for agent, setting in by_agent.items():
+        for alias in setting.aliases:
+            aliases.setdefault(alias, []).append(agent)
+    names = f"`{name}`" + "".join(
+        f"<br>or `{alias}`" + (f" ({', '.join(users)})" if len(users) < len(by_agent) else "")
+        for alias, users in aliases.items()
+    )
+    return f"| {names} | {agents} | {each(show_default)} | {each(meaning)} |"
 
 
 def page():

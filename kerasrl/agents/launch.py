@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from kerasrl.agents import config_type
 from kerasrl.compute.startup import start_tensorflow
-from kerasrl.envs.task import EnvSource, Task, open_task
+from kerasrl.envs.lookup import open_task
+from kerasrl.envs.task import EnvSource, Task
 from kerasrl.errors import InputError
 from kerasrl.runs.config import RunConfig
 from kerasrl.runs.display import say
@@ -31,17 +32,17 @@ def launch(
     *,
     network: "keras.Model | None" = None,
     optimizer: "keras.optimizers.Optimizer | None" = None,
-    callbacks: Iterable[Callback] | Callback | None = None,
+    callbacks: Iterable[Callback] | None = None,
     stopping_criterion: StoppingCriterion | None = None,
 ) -> Progress:
-    hooks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks] * bool(callbacks)
-    if not all(callable(hook) for hook in [*hooks, stopping_criterion or print]):
+    hooks = [callbacks] if callable(callbacks) else list(callbacks or ())
+    if not all(map(callable, hooks)) or (stopping_criterion and not callable(stopping_criterion)):
         raise InputError("callbacks and stopping_criterion must be functions of one Progress.")
     if optimizer is not None and not hasattr(config_type(agent), "own_optimizer"):
         raise InputError(f"optimizer= is for dqn. {agent} takes its optimizer's settings instead.")
     own = {"own_network": network is not None} | ({"own_optimizer": True} if optimizer else {})
     resolved, task = resolve(agent, env, config, settings, **own)
-    with Run(resolved, task, hooks, stopping_criterion) as run:  # type: ignore[arg-type]
+    with Run(resolved, task, hooks, stopping_criterion) as run:
         start_tensorflow(resolved.threads, small_ops=resolved.torso in ("small", "mlp"))
         if network is not None and resolved.save_dir:
             from kerasrl.policy.policy import require_savable

@@ -22,7 +22,7 @@ class Parser(argparse_flags.ArgumentParser):
         self._negative_number_matcher = re.compile(r"-(\.?\d|inf|nan)")
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{_without_keys(message)}. See {self.prog} --help.")
+        raise InputError(f"{message}. See {self.prog} --help.")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         namespace, unknown = super().parse_known_args([_respell(arg) for arg in args], namespace)
@@ -74,8 +74,3 @@ def show_default(setting: Setting) -> str:
 def _respell(word: str) -> str:
     name, equals, value = word.partition("=")
     return name.replace("_", "-") + equals + value if word.startswith("--") else word
-
-
-def _without_keys(message: str) -> str:
-    """A stray ACCOUNT:KEY:CONTAINER must not be echoed."""
-    return re.sub(r":[^\s:]{8,}:", ":***:", message)

@@ -2,6 +2,7 @@
 
 import argparse
 import logging as python_logging
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -55,5 +56,7 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _fail(status: int, error: Exception) -> NoReturn:
-    print(f"kerasrl: {error}", file=sys.stderr)
+    # An ACCOUNT:KEY:CONTAINER that was typed in the wrong place must not be echoed.
+    message = re.sub(r":[A-Za-z0-9+/=]{16,}:", ":***:", str(error))
+    print(f"kerasrl: {message}", file=sys.stderr)
     sys.exit(status)

@@ -89,7 +89,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def open_player(args: argparse.Namespace, config_type: type[PlayConfig]) -> Player:
     """The model's own protocol, with the flags over it."""
-    from kerasrl.envs.task import open_task
+    from kerasrl.envs.lookup import open_task
 
     file = find_model(Path(args.run), args.model)
     info = read_info(file)

@@ -40,7 +40,7 @@ class NetworkConfig:
 
     torso: str = setting(
         "nature",
-        "The convolutions. Observations that are not images always go to mlp.",
+        "The convolutions. Other observations than images get mlp, which has none.",
         choices=TORSOS,
         needs=BUILT_IN,
     )

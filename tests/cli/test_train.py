@@ -46,6 +46,7 @@ SECRET = "c2VjcmV0LWtleS1vZi10aGUtdGVzdA=="
         (f"dqn --save-azure-container account:{SECRET}", "ACCOUNT:KEY:CONTAINER"),
         (f"dqn --save-azure-containr=account:{SECRET}:box", "Did you mean --save-azure-container?"),
         (f"dqn account:{SECRET}:box", "unrecognized"),
+        (f"a3c account:{SECRET}:box", "expected a number"),
         ("ppo --minibatches 7", "must divide"),
         ("ppo --lstm-size 7", "needs --use-lstm"),
         ("a3c 2 Pong --num-envs 3", "PROCESSES and --num-envs"),

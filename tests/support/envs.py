@@ -5,7 +5,7 @@ import numpy as np
 from gymnasium import spaces
 
 from kerasrl.envs.config import EnvConfig
-from kerasrl.envs.task import open_task
+from kerasrl.envs.lookup import open_task
 
 
 def task_of(env="Pong", **settings):
