@@ -26,7 +26,7 @@ class Display(Consumer):
 
     def on_start(self, progress: Progress) -> None:
         self._last = (progress.step, progress.seconds)
-        self._shown_step = progress.step
+        self._reported_at = progress.seconds
         if sys.stderr.isatty():
             formats = ("{percentage:3.0f}%|{bar}| {desc}", "{desc}", "{desc}")
             self._bars = [
@@ -35,6 +35,7 @@ class Display(Consumer):
             ]
 
     def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:
+        self._reported_at = progress.seconds
         if progress.seconds - self._last[1] >= (BAR_SECONDS if self._bars else LINE_SECONDS):
             self._show(progress)
 
@@ -44,18 +45,19 @@ class Display(Consumer):
             f"{evaluation.median:.1f}, stdev {evaluation.stdev:.1f} "
             f"over {len(evaluation.scores)} games"
         )
-        self._last = (progress.step, progress.seconds)
+        # The time that it took does not count against the speed.
+        self._last = (self._last[0], self._last[1] + progress.seconds - self._reported_at)
 
     def close(self, progress: Progress) -> None:
-        if progress.step > self._shown_step:
+        if progress.step > self._last[0]:
             self._show(progress)
         for bar in self._bars:
             bar.close()
 
     def _show(self, progress: Progress) -> None:
         steps, seconds = progress.step - self._last[0], progress.seconds - self._last[1]
-        self._last, self._shown_step = (progress.step, progress.seconds), progress.step
-        if steps and seconds:
+        self._last = (progress.step, progress.seconds)
+        if steps and seconds > 0:
             smoothing = 0.9 if self._bars and self._speed else 0.0
             self._speed = smoothing * self._speed + (1 - smoothing) * steps / seconds
         step = min(progress.step, progress.num_steps)

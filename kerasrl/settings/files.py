@@ -49,6 +49,8 @@ def read_table(path: Path) -> dict[str, Any]:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    if not text.strip():
+        raise InputError(f"{path} is empty. Write settings in it, or name a preset.")
     is_json = text.lstrip().startswith("{")
     try:
         return json.loads(text) if is_json else tomllib.loads(text)

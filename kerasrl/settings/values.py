@@ -51,7 +51,7 @@ def _switch(written: Any) -> bool:
 
 def _text(setting: Setting, written: Any) -> str:
     if not isinstance(written, str | os.PathLike) or not str(written).strip():
-        raise InputError(f"expected some text, not an empty or {type(written).__name__} value")
+        raise InputError("expected some text")
     text = os.fspath(written)
     if not setting.choices:
         return str(text)

@@ -53,9 +53,10 @@ def test_files_as_people_save_them_mean_the_same(data):
         (b"num_steps: 5", "not valid TOML.*line 1"),
         (b'env = "caf\xe9"', "UTF-8"),
         (b'agent = "ppo"', "for the agent ppo"),
+        (b"\n", "is empty"),
         (b"#" * 1_000_001, "too large"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_is_refused_with_its_cause(data, message):
     Path("bad.toml").write_bytes(data)
