@@ -1,15 +1,18 @@
 # Every target sets up what it needs in .venv/ and .tools/. Python 3.11 or newer.
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL ?= $(BIN)/python -m pip install
 AZURITE := .tools/node_modules/.bin/azurite-blob
 
-.PHONY: train test check
+.PHONY: train test check setup
 
 train: .venv/.base
 	$(BIN)/python bin/train_atari.py --config quick --env Pong $(FLAGS)
 
 # Without Node.js the Azure tests skip.
-test: .venv/.dev $(if $(shell command -v npm),$(AZURITE))
+setup: .venv/.dev $(if $(shell command -v npm),$(AZURITE))
+
+test: setup
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(FLAGS)
 
 check: .venv/.dev
@@ -21,11 +24,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.base: setup.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --quiet --editable .
 	touch $@
 
 .venv/.dev: setup.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[all,dev]"
+	$(INSTALL) --quiet --editable ".[all,dev]"
 	touch $@ .venv/.base
 
 # The last release of Azure's storage emulator that runs on Node.js 20.
