@@ -10,6 +10,8 @@ PRESET_PACKAGES = [f"kerasrl.configs.{path.name}" for path in sorted(HERE.glob("
 # Every floor is a version that the tests have been run on.
 EXTRAS = {
     "remote": ["fsspec>=2026.9.0", "adlfs>=2026.8.0", "s3fs>=2026.9.0", "gcsfs>=2026.12.0"],
+    "ray": ["ray>=2.61.0"],
+    "wandb": ["wandb>=0.32.0"],
 }
 DEVELOPMENT = [
     "hypothesis",
@@ -32,13 +34,14 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["kerasrl", "kerasrl.*"]) + PRESET_PACKAGES,
     package_dir={"kerasrl": "kerasrl", "kerasrl.configs": "configs"},
-    package_data={"": ["*.toml", "*.csv", "py.typed"]},
+    package_data={"": ["*.toml", "*.csv", "*.html", "py.typed"]},
     install_requires=[
         "absl-py>=2.5.1",
         "ale-py>=0.12.1",
         "filelock>=4.7.0",
         "gymnasium>=1.4.0",
         "imageio-ffmpeg>=0.8.2",
+        "jinja2>=3.1.6",
         "keras>=3.16.0",
         "matplotlib>=3.11.2",
         "numpy>=2.4.6",

@@ -36,6 +36,14 @@ def write_bytes(path: Path, data: bytes) -> None:
         partial.write_bytes(data)
 
 
+def why_unwritable(folder: Path) -> str | None:
+    """What stands in the way of creating `folder` and writing in it, if anything does."""
+    existing = next(p for p in (folder, *folder.absolute().parents) if os.path.exists(p))
+    if existing.is_dir() and os.access(existing, os.W_OK | os.X_OK):
+        return None
+    return f"{existing} is not a folder that you may write to"
+
+
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path, ignore_errors=True)

@@ -1,7 +1,10 @@
-"""The errors whose message is meant for the user, without a traceback."""
+"""Errors and warnings that are meant for the user, without a traceback."""
 
 import difflib
+import logging
 from collections.abc import Iterable
+
+from absl import logging as absl_logging
 
 
 class InputError(ValueError):
@@ -10,6 +13,13 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """A run could not go on. Its last checkpoint is intact."""
+
+
+def show_warnings() -> None:
+    """For a program's own process: print each warning as a plain line."""
+    absl_logging.use_absl_handler()
+    absl_logging.set_verbosity(absl_logging.WARNING)
+    absl_logging.get_absl_handler().setFormatter(logging.Formatter("Warning: %(message)s"))
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

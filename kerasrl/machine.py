@@ -3,10 +3,30 @@
 import math
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
+from kerasrl.errors import InputError
+
 CGROUP = Path("/sys/fs/cgroup")
+TENSORFLOW_BYTES = 1_000_000_000
+
+
+class Memory(NamedTuple):
+    """What a run needs beside TensorFlow, with the words for when it does not fit."""
+
+    size: int
+    what: str
+    fix: str
+
+    def require(self) -> None:
+        available = max(0, available_memory() - TENSORFLOW_BYTES)
+        if self.size > available:
+            raise InputError(
+                f"{self.what} needs {self.size / 1e9:,.1f} GB of memory, and "
+                f"{available / 1e9:,.1f} GB is available beside TensorFlow. {self.fix}"
+            )
 
 
 def available_cores() -> int:

@@ -10,6 +10,8 @@ from tests.support.runs import ROOT, python
 # A package may import only from those after it. Loose modules, such as errors, come last.
 LAYERS = [
     "cli",
+    "reports",
+    "sweeps",
     "agents",
     "runs",
     "policy",

@@ -2,19 +2,7 @@
 
 import math
 
-from kerasrl.errors import InputError, TrainingError
-from kerasrl.machine import available_memory
-
-TENSORFLOW_BYTES = 1_000_000_000
-
-
-def require_memory(needed: int, what: str, fix: str) -> None:
-    available = max(0, available_memory() - TENSORFLOW_BYTES)
-    if needed > available:
-        raise InputError(
-            f"{what} needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is "
-            f"available beside TensorFlow. {fix}"
-        )
+from kerasrl.errors import TrainingError
 
 
 def require_finite(metrics: dict[str, float], step: int) -> None:

@@ -2,11 +2,12 @@
 
 import importlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kerasrl.agents import config_type
 from kerasrl.compute.startup import start_tensorflow
+from kerasrl.envs.generic import Env
 from kerasrl.envs.lookup import open_task
 from kerasrl.envs.task import EnvSource, Task
 from kerasrl.errors import InputError
@@ -16,7 +17,7 @@ from kerasrl.runs.progress import Callback, Progress, StoppingCriterion
 from kerasrl.runs.run import Run
 from kerasrl.settings.fields import settings_of
 from kerasrl.settings.files import read_config
-from kerasrl.settings.layers import read_layer, refuse_unused, unmet_needs
+from kerasrl.settings.layers import read_layer, read_with_variants, refuse_unused, unmet_needs
 
 if TYPE_CHECKING:
     import keras
@@ -42,6 +43,7 @@ def launch(
         raise InputError(f"optimizer= is for dqn. {agent} takes its optimizer's settings instead.")
     own = {"own_network": network is not None} | ({"own_optimizer": True} if optimizer else {})
     resolved, task = resolve(agent, env, config, settings, **own)
+    resolved.memory(task).require()
     with Run(resolved, task, hooks, stopping_criterion) as run:
         start_tensorflow(resolved.threads, small_ops=resolved.torso in ("small", "mlp"))
         if network is not None and resolved.save_dir:
@@ -60,14 +62,13 @@ def resolve(
     settings: Mapping[str, Any],
     **own: Any,
 ) -> tuple[RunConfig, Task]:
-    """`settings` over `config` over the agent's defaults, settled against the environment."""
+    """As `settle`, but a setting that would have no effect is refused."""
     kind = config_type(agent)
     if isinstance(env, str | os.PathLike):
         settings, env = {**settings, "env": env}, None
-    from_file, given = read_file_layer(agent, config), read_layer(kind, settings)
-    resolved = kind(**(from_file | given), **own)
-    task = open_task(resolved, env)
-    resolved.settle(task, given)
+    given = read_layer(kind, settings)
+    from_file = read_file_layer(agent, config, given)
+    resolved, task = settle(kind, env, from_file, given, **own)
     refuse_unused(resolved, given)
     # A file may serve many environments and variants, so it is not refused for what goes unused.
     defaults = settings_of(kind)
@@ -81,7 +82,22 @@ def resolve(
     return resolved, task
 
 
-def read_file_layer(agent: str, config: ConfigSource) -> dict[str, Any]:
+def settle(
+    kind: type[RunConfig],
+    env: Env | Callable[[], Env] | None,
+    from_file: dict[str, Any],
+    given: dict[str, Any],
+    **own: Any,
+) -> tuple[RunConfig, Task]:
+    """`given` over `from_file` over the agent's defaults, settled against the environment."""
+    inherited = read_layer(kind, kind(**(from_file | given)).inherited())
+    config = kind(**(from_file | inherited | given), **own)
+    task = open_task(config, env)
+    config.settle(task, given)
+    return config, task
+
+
+def read_file_layer(agent: str, config: ConfigSource, given: Mapping[str, Any]) -> dict[str, Any]:
     if config is None:
         return {}
     if not isinstance(config, str | os.PathLike | Mapping):
@@ -92,6 +108,6 @@ def read_file_layer(agent: str, config: ConfigSource) -> dict[str, Any]:
         if (meant_for := str(written.pop(key)).lower()) != agent:
             raise InputError(f"{where} is for the agent {meant_for}, not {agent}.")
     try:
-        return read_layer(config_type(agent), written)
+        return read_with_variants(config_type(agent), written, given)
     except InputError as error:
         raise InputError(f"In {where}: {error}") from None

@@ -1,15 +1,16 @@
 """Play whole games with a trained policy, and report their scores."""
 
 import argparse
-import contextlib
 import dataclasses
 import json
 import sys
+from typing import Any
 
 from kerasrl.cli.flags import add_settings
 from kerasrl.cli.playing import PlayConfig, add_model_arguments, open_player, playing
+from kerasrl.envs.batched import Game
 from kerasrl.envs.human import human_normalized
-from kerasrl.policy.play import Evaluation, envs_for, play
+from kerasrl.policy.play import evaluation_of, play_each_set
 from kerasrl.seeding import generator
 
 
@@ -29,18 +30,27 @@ def run(args: argparse.Namespace) -> None:
     config, task, policy = player.config, player.task, player.load_policy()
     print(player.describe(), file=sys.stderr if args.json else sys.stdout, flush=True)
     rng = generator(config.seed, "evaluate")
-    envs = task.make(envs_for(config.episodes), rng, threads=config.threads)
-    with contextlib.closing(envs):
-        games = play(policy, envs, config.episodes, rng, **player.choices()) or []
-    result = Evaluation(0, [game.score for game in games])
-    normalized = human_normalized(task.rom, result.mean)
+    sets = play_each_set(policy, task, config.episodes, rng, config.threads, **player.choices())
+    assert sets is not None
     if args.json:
-        figures = {name: getattr(result, name) for name in ("scores", "mean", "median", "stdev")}
         about = {"model": str(player.file), "seed": config.seed, **player.choices()}
-        more = {"lengths": [game.length for game in games], "human_normalized": normalized}
-        print(json.dumps(figures | more | about | {"protocol": task.protocol()}))
+        print(json.dumps(_as_json(sets, task.rom) | about | {"protocol": task.protocol()}))
         return
-    print("Scores:", " ".join(f"{score:g}" for score in result.scores))
-    print(f"Mean {result.mean:.2f}, median {result.median:.2f}, stdev {result.stdev:.2f}")
-    if normalized is not None:
+    result = evaluation_of(0, sets)
+    for label, games in zip(("Scores:", "Held-out scores:"), sets, strict=False):
+        print(label, " ".join(f"{game.score:g}" for game in games))
+    print(str(result).capitalize())
+    if (normalized := human_normalized(task.rom, result.mean)) is not None:
         print(f"Human-normalised: {normalized:.1%}")
+
+
+def _as_json(sets: list[list[Game]], rom: str | None) -> dict[str, Any]:
+    result, games = evaluation_of(0, sets), sets[0]
+    figures = {name: getattr(result, name) for name in ("scores", "mean", "median", "stdev")}
+    figures["lengths"] = [game.length for game in games]
+    figures["human_normalized"] = human_normalized(rom, result.mean)
+    if games[0].level is not None:
+        figures["levels"] = [game.level for game in games]
+    if result.held_out:
+        figures |= {"held_out": _as_json(sets[1:], rom), "gap": result.gap}
+    return figures

@@ -10,7 +10,14 @@ from kerasrl.errors import InputError, did_you_mean
 from kerasrl.schedules import Schedule
 from kerasrl.settings.fields import Setting, flag, settings_of
 
-_METAVARS = {int: "N", float: "X", str: "TEXT", Schedule: "SCHEDULE", tuple[int, ...]: "N,N"}
+_METAVARS = {
+    int: "N",
+    float: "X",
+    str: "TEXT",
+    Schedule: "SCHEDULE",
+    tuple[int, ...]: "N,N",
+    tuple[str, ...]: "TEXT,TEXT",
+}
 
 
 class Parser(argparse_flags.ArgumentParser):

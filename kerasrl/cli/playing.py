@@ -38,6 +38,11 @@ class PlayConfig:
         maximum=1,
         needs=ON_ATARI,
     )
+    levels: bool | None = playing(
+        None,
+        "Draw sticky actions from the run's levels. Default: the run's, unless --sticky-actions.",
+        needs=ON_ATARI,
+    )
     max_episode_steps: int | None = playing(
         None, "Cut a game off here. Default: the run's.", minimum=1, maximum=500_000_000
     )
@@ -109,6 +114,8 @@ def open_player(args: argparse.Namespace, config_type: type[PlayConfig]) -> Play
         has_logits=info["agent"] != "dqn",
     )
     refuse_unused(config, given)
+    if "sticky_actions" in given and given.setdefault("levels", False):
+        raise InputError("--levels sets the sticky actions. Drop it or --sticky-actions.")
     protocol = {name: (info | given).get(name) for name in settings_of(EnvConfig)}
     task = open_task(EnvConfig(**read_layer(EnvConfig, protocol)))
     found = (list(task.spaces.shape), task.spaces.num_actions)

@@ -3,10 +3,10 @@
 import argparse
 import contextlib
 import dataclasses
-import os
 import sys
 from pathlib import Path
 
+from kerasrl.atomic import why_unwritable
 from kerasrl.cli.flags import add_settings
 from kerasrl.cli.playing import PlayConfig, add_model_arguments, open_player, playing
 from kerasrl.errors import InputError
@@ -35,8 +35,7 @@ def run(args: argparse.Namespace) -> None:
 
     if args.out.suffix.lower() not in SUFFIXES:
         raise InputError(f"{args.out} must end in {' or '.join(SUFFIXES)}.")
-    existing = next(parent for parent in args.out.absolute().parents if os.path.exists(parent))
-    if args.out.is_dir() or not existing.is_dir() or not os.access(existing, os.W_OK):
+    if args.out.is_dir() or why_unwritable(args.out.parent):
         raise InputError(f"Cannot write {args.out}. Choose another name or folder.")
     player = open_player(args, RecordConfig)
     config, task = player.config, player.task

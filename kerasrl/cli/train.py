@@ -42,13 +42,15 @@ def run(args: argparse.Namespace) -> None:
     for name, label in config_type(args.agent).positional:
         if (value := getattr(args, label)) is not None and given.setdefault(name, value) != value:
             raise InputError(f"{label} and {flag(name)} differ. Give one of them.")
-    said = read_file_layer(args.agent, args.config) | given
+    said = read_file_layer(args.agent, args.config, {}) | given
     folder = said.get("save_dir") or os.environ.get("OPENAI_LOGDIR")
     folder = folder or _new_folder(args.agent, said.get("env", config_type(args.agent)().env))
     progress = launch(args.agent, None, args.config, {"save_dir": folder} | given)
     print(f"Trained for {progress.step:,} steps in {progress.seconds:,.0f} s.")
     if evaluation := progress.evaluation:
         print(f"Mean score over {len(evaluation.scores)} evaluation games: {evaluation.mean:.1f}")
+        if held_out := evaluation.held_out:
+            print(f"On held-out levels: {held_out.mean:.1f}, a gap of {evaluation.gap:.1f}")
     print(f"Run folder: {folder}")
 
 

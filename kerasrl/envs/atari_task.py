@@ -1,5 +1,6 @@
 """An Atari game under the standard protocol."""
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 from kerasrl.envs.backend import FRAME_SKIP, Camera, Spaces
 from kerasrl.envs.batched import BatchedEnv
 from kerasrl.envs.config import EnvConfig
-from kerasrl.envs.console import Consoles, load_console
+from kerasrl.envs.console import Consoles, action_meanings
+from kerasrl.envs.levels import NUM_LEVELS, split_levels
 from kerasrl.envs.names import GameName, title_of
 from kerasrl.envs.native import NativeAtari
 from kerasrl.envs.task import Task
@@ -24,12 +26,14 @@ class AtariTask(Task):
             raise InputError(f"{config.env} names the RAM, but --obs-type is pixels. Drop one.")
         config.env = title_of(game.rom)
         config.obs_type = "ram" if game.ram else config.obs_type or "pixels"
-        if config.sticky_actions is None:
+        if config.levels:
+            config.sticky_actions = 0.0
+        elif config.sticky_actions is None:
             config.sticky_actions = game.sticky_actions
         stack = config.frame_stack = config.frame_stack or (1 if config.obs_type == "ram" else 4)
         self.config, self.rom = config, game.rom
-        buttons = load_console(game.rom).getMinimalActionSet()
-        self._action_meanings = [button.name for button in buttons]
+        self._is_held_out = False
+        buttons = self._action_meanings = list(action_meanings(game.rom))
         if config.obs_type == "ram":
             self.spaces = Spaces("vector", (128,), "uint8", len(buttons), stack if stack > 1 else 0)
         else:
@@ -45,16 +49,27 @@ class AtariTask(Task):
         window: bool = False,
         training: bool = False,
     ) -> BatchedEnv:
-        if self.config.obs_type == "pixels" and camera is None and not window:
+        levels = self._levels()
+        if self.config.obs_type == "pixels" and camera is None and not window and levels is None:
             native = NativeAtari(self.rom, self.config, num_envs, rng, threads)
             return BatchedEnv(native, self.spaces, num_envs)
-        consoles = Consoles(self.rom, self.config, self.spaces, num_envs, rng, camera, window)
-        return BatchedEnv(consoles, self.spaces, num_envs)
+        games = Consoles(self.rom, self.config, self.spaces, num_envs, rng, camera, window, levels)
+        return BatchedEnv(games, self.spaces, num_envs)
+
+    def held_out(self) -> Task | None:
+        if not self.config.levels:
+            return None
+        twin = copy.copy(self)
+        twin._is_held_out = True
+        return twin
 
     def describe(self) -> str:
         c = self.config
         seen = "RAM" if c.obs_type == "ram" else f"{c.screen_size}x{c.screen_size} grey pixels"
         sticky = f"sticky actions {c.sticky_actions:g}" if c.sticky_actions else "no sticky actions"
+        if c.levels:
+            held_out = NUM_LEVELS - c.num_train_seeds
+            sticky = f"{c.num_train_seeds} training and {held_out} held-out sticky-action levels"
         fire = "FIRE at the start, " if c.fire_reset and "FIRE" in self._action_meanings else ""
         return (
             f"{c.env}: {seen}, stack {c.frame_stack}, frame skip {FRAME_SKIP}, {sticky}, "
@@ -70,3 +85,9 @@ class AtariTask(Task):
             "frame_skip": FRAME_SKIP,
             "action_meanings": self._action_meanings,
         }
+
+    def _levels(self) -> np.ndarray | None:
+        if not self.config.levels:
+            return None
+        levels = split_levels(self.config.level_seed or 0, self.config.num_train_seeds)
+        return levels.held_out if self._is_held_out else levels.training

@@ -48,6 +48,7 @@ class Frames(NamedTuple):
     truncated: np.ndarray
     lives: np.ndarray
     last_frames: dict[int, np.ndarray]  # of the games that ended, by environment
+    levels: np.ndarray | None = None  # of the games that the step was taken in
 
 
 class Backend(Protocol):

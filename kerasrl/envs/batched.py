@@ -16,6 +16,7 @@ class Game(NamedTuple):
     length: int  # in steps
     env_index: int
     step: int  # at which it ended, summed over all environments
+    level: float | None = None  # its sticky-action probability, if that is drawn for each game
 
 
 class Step(NamedTuple):
@@ -28,6 +29,7 @@ class Step(NamedTuple):
     truncated: np.ndarray  # the game was cut off by a time limit
     life_lost: np.ndarray  # the game goes on with a life less
     games: list[Game]
+    levels: np.ndarray | None = None  # of the games that the step was taken in
 
     @property
     def ended(self) -> np.ndarray:
@@ -82,10 +84,12 @@ class BatchedEnv:
             last_stacks[(index, -1) if self.spaces.stack else index] = last_frame
             stacks[index] = raw.frames[index]
             score, length = float(self._scores[index]), int(self._lengths[index])
-            games.append(Game(score, length, index, self._steps))
+            level = None if raw.levels is None else float(raw.levels[index])
+            games.append(Game(score, length, index, self._steps, level))
             self._scores[index] = self._lengths[index] = 0
         self.observations = stacks
-        return Step(stacks, last_stacks, raw.rewards, raw.terminated, truncated, life_lost, games)
+        ends = (raw.terminated, truncated, life_lost)
+        return Step(stacks, last_stacks, raw.rewards, *ends, games, raw.levels)
 
     def get_state(self) -> State:
         return {

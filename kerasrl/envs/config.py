@@ -2,12 +2,17 @@
 
 import dataclasses
 
+from kerasrl.envs.levels import NUM_LEVELS
 from kerasrl.settings.fields import Need, group
 
 setting = group("Environment")
 
 ATARI = Need("an Atari game given by name", lambda config: config.obs_type is not None)
 PIXELS = Need("an Atari game's pixels", lambda config: config.obs_type == "pixels")
+LEVELS = Need("--levels", lambda config: config.obs_type is not None and config.levels)
+NO_LEVELS = Need(
+    "an Atari game given by name, without --levels", lambda c: c.obs_type and not c.levels
+)
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -27,7 +32,23 @@ class EnvConfig:
         minimum=0,
         maximum=1,
         bare=0.25,
+        needs=NO_LEVELS,
+    )
+    levels: bool = setting(
+        False,
+        "Draw each game's sticky-action probability from a set of training levels, and evaluate "
+        "on held-out levels too.",
         needs=ATARI,
+    )
+    num_train_seeds: int = setting(
+        50,
+        f"How many of the {NUM_LEVELS:,} levels are for training.",
+        minimum=1,
+        maximum=NUM_LEVELS - 1,
+        needs=LEVELS,
+    )
+    level_seed: int | None = setting(
+        None, "Decides which levels those are. Default: the seed.", minimum=0, needs=LEVELS
     )
     screen_size: int = setting(
         84, "Side of the grey frame, in pixels.", minimum=8, maximum=210, needs=PIXELS

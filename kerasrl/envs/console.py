@@ -1,11 +1,13 @@
-"""Atari through `ALEInterface`, for what the native vector environment lacks: RAM and pictures."""
+"""Atari through `ALEInterface`, for what the native environment lacks: RAM, pictures, levels."""
+
+import functools
 
 import ale_py
 import cv2
 import numpy as np
 from ale_py import roms
 
-from kerasrl.envs.backend import FRAME_SKIP, Camera, Spaces
+from kerasrl.envs.backend import FRAME_SKIP, Camera, Frames, Spaces
 from kerasrl.envs.config import EnvConfig
 from kerasrl.envs.serial import SerialBackend
 from kerasrl.seeding import draw_seed
@@ -25,6 +27,11 @@ def load_console(
     return console
 
 
+@functools.cache
+def action_meanings(rom: str) -> tuple[str, ...]:
+    return tuple(button.name for button in load_console(rom).getMinimalActionSet())
+
+
 class Consoles(SerialBackend):
     """Sticky actions are drawn here, frame by frame, since a cloned state forgets the last one."""
 
@@ -37,9 +44,11 @@ class Consoles(SerialBackend):
         rng: np.random.Generator,
         camera: Camera | None,
         window: bool,
+        levels: np.ndarray | None,
     ) -> None:
         super().__init__(spaces, num_envs, camera)
-        self._config, self._rng = config, rng
+        self._config, self._rng, self._levels = config, rng, levels
+        self._stickiness = [config.sticky_actions or 0.0] * num_envs
         max_frames = config.max_episode_steps * FRAME_SKIP
         self._consoles = [
             load_console(rom, draw_seed(rng), max_frames, window) for _ in range(num_envs)
@@ -47,16 +56,22 @@ class Consoles(SerialBackend):
         self._buttons = self._consoles[0].getMinimalActionSet()
         self._held = [0] * num_envs
 
+    def receive(self) -> Frames:
+        levels = None if self._levels is None else np.array(self._stickiness)
+        return super().receive()._replace(levels=levels)
+
     def get_state(self) -> State:
         return {
             "rng": self._rng.bit_generator.state,
             "held": list(self._held),
+            "stickiness": list(self._stickiness),
             "consoles": [c.cloneState(include_rng=True).serialize() for c in self._consoles],
         }
 
     def restore(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
         self._held = state["held"]
+        self._stickiness = state.get("stickiness", self._stickiness)
         for console, saved in zip(self._consoles, state["consoles"], strict=True):
             console.restoreState(ale_py.ALEState(saved))
 
@@ -70,6 +85,8 @@ class Consoles(SerialBackend):
         console = self._consoles[index]
         console.reset_game()
         self._held[index] = 0
+        if self._levels is not None:
+            self._stickiness[index] = float(self._rng.choice(self._levels))
         presses = [ale_py.Action.NOOP] * int(self._rng.integers(self._config.noop_max + 1))
         if self._config.fire_reset and ale_py.Action.FIRE in self._buttons:
             presses.append(ale_py.Action.FIRE)
@@ -80,7 +97,7 @@ class Consoles(SerialBackend):
         return self._observe(console, None)
 
     def _play(self, index: int, action: int) -> tuple[np.ndarray, float, bool, bool]:
-        console, stickiness = self._consoles[index], self._config.sticky_actions
+        console, stickiness = self._consoles[index], self._stickiness[index]
         reward, previous_screen = 0.0, None
         for frame in range(FRAME_SKIP):
             if not stickiness or self._rng.random() >= stickiness:

@@ -1,6 +1,7 @@
 """From the many spellings of an Atari game to its ROM and the protocol that the name implies."""
 
 import dataclasses
+import functools
 import os
 import re
 
@@ -28,6 +29,7 @@ def title_of(rom: str) -> str:
     return rom.title().replace("_", "")
 
 
+@functools.cache
 def all_roms() -> list[str]:
     return [rom for rom in roms.get_all_rom_ids() if rom not in _TWO_PLAYER_ONLY]
 

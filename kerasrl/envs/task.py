@@ -44,6 +44,10 @@ class Task(abc.ABC):
     def protocol(self) -> dict[str, Any]:
         """How to build the environment again, for `policy.json`."""
 
+    def held_out(self) -> "Task | None":
+        """The same task on the levels that training never meets, if it has levels."""
+        return None
+
     def require_copies(self) -> None:  # noqa: B027 - most tasks can always be copied
         """Refuse now if only one instance of the environment can exist."""
 

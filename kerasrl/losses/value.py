@@ -20,6 +20,11 @@ def of_actions(per_action: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(per_action * mask[(..., *extra_axes)], axis=1)
 
 
+def conservative_penalty(q_values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    """CQL's regulariser (Kumar et al., 2020): [B, A], [B] -> [B]."""
+    return tf.reduce_logsumexp(q_values, axis=1) - of_actions(q_values, actions)
+
+
 def bellman_targets(returns: tf.Tensor, discounts: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     """[B], [B], [B, K] or [K] -> [B, K]."""
     return tf.stop_gradient(returns[:, None] + discounts[:, None] * values)

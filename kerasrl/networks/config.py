@@ -19,6 +19,7 @@ class Convolution(NamedTuple):
 class Torso(NamedTuple):
     convolutions: list[Convolution]
     hidden: tuple[int, ...]
+    residual_stages: tuple[int, ...] = ()  # the channels of each
 
 
 TORSOS = {
@@ -26,6 +27,7 @@ TORSOS = {
     "slim": Torso([Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(32, 3, 1)], (512,)),
     "nips": Torso([Convolution(16, 8, 4), Convolution(32, 4, 2)], (256,)),
     "small": Torso([Convolution(16, 3, 3), Convolution(32, 4, 2)], (256,)),
+    "impala": Torso([], (512,), residual_stages=(16, 32, 32)),
     "mlp": Torso([], (256, 128, 64)),
 }
 
@@ -46,8 +48,8 @@ class NetworkConfig:
     )
     hidden: tuple[int, ...] | None = setting(
         None,
-        "Sizes of the dense layers, as in 256,128. Default: 512 for nature and slim, 256 for "
-        "nips and small, 256,128,64 for mlp, none after your own network.",
+        "Sizes of the dense layers, as in 256,128. Default: 512 for nature, slim and impala, "
+        "256 for nips and small, 256,128,64 for mlp, none after your own network.",
         minimum=1,
         maximum=65_536,
     )

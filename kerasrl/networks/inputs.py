@@ -18,14 +18,18 @@ def observation_input(spaces: Spaces) -> keras.KerasTensor:
     return keras.Input(spaces.shape, dtype=spaces.dtype, name="observation")
 
 
-def scaled_inputs(task: Task, config: NetworkConfig, seed: int) -> keras.Model:
+def scaled_inputs(
+    task: Task, config: NetworkConfig, seed: int, examples: np.ndarray | None
+) -> keras.Model:
     """Floats: [B, height, width, channels] for convolutions, else [B, features]."""
     spaces = task.spaces
     x = observation = observation_input(spaces)
     if spaces.states:
         x = _one_hot(x, spaces)
     elif config.input_scaling != "unit":
-        x = _calibrated(ops.cast(x, "float32"), task, config.input_scaling, seed)
+        seen = _random_play(task, seed) if examples is None else examples
+        frames = seen[:, -1] if spaces.stack else seen
+        x = _calibrated(ops.cast(x, "float32"), frames, config.input_scaling)
     else:
         x = ops.cast(x, "float32")
         x = layers.Rescaling(1 / 255)(x) if spaces.dtype == "uint8" else x
@@ -63,9 +67,8 @@ def _one_hot(x: keras.KerasTensor, spaces: Spaces) -> keras.KerasTensor:
     return ops.one_hot(x - spaces.states.start, len(spaces.states), dtype="float32")
 
 
-def _calibrated(x: keras.KerasTensor, task: Task, scaling: str, seed: int) -> keras.KerasTensor:
-    frames = _random_play(task, seed)
-    is_bytes = task.spaces.dtype == "uint8"
+def _calibrated(x: keras.KerasTensor, frames: np.ndarray, scaling: str) -> keras.KerasTensor:
+    is_bytes = frames.dtype == np.uint8
     if scaling == "centered":
         variance = np.full(frames.shape[1:], CENTERED_BYTE_SCALE**2 if is_bytes else 1.0)
     else:
@@ -86,4 +89,4 @@ def _random_play(task: Task, seed: int) -> np.ndarray:
         seen = [envs.step(row).observations for row in actions]
     finally:
         envs.close()
-    return np.concatenate([batch[:, -1] if task.spaces.stack else batch for batch in seen])
+    return np.concatenate(seen)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from kerasrl.compute.graphs import fused
@@ -18,10 +19,15 @@ Weights = Sequence[tf.Tensor]
 
 
 class Network:
-    """`inputs` scales observations and has nothing to train; `body` has all the rest."""
+    """`inputs` scales observations and has nothing to train; `body` has all the rest.
 
-    def __init__(self, inputs: keras.Model, body: keras.Model) -> None:
-        self.inputs, self.body = inputs, body
+    `features` is the body's last hidden layer, if that is not its output.
+    """
+
+    def __init__(
+        self, inputs: keras.Model, body: keras.Model, features: keras.KerasTensor | None = None
+    ) -> None:
+        self.inputs, self.body, self._features = inputs, body, features
         self.weights = [variable.value for variable in body.trainable_variables]
         self.is_small = not any(len(weight.shape) > 2 for weight in self.weights)
         self._scale = fused(lambda observations: inputs(observations))  # noqa: PLW0108
@@ -31,6 +37,14 @@ class Network:
             weights, self.body.non_trainable_variables, self._scale(observations), training=False
         )
         return outputs
+
+    def features(self, observations: np.ndarray) -> np.ndarray:
+        """[B, ...] -> [B, features]. It is asked for rarely, so nothing is compiled."""
+        hidden = (
+            self.body if self._features is None else keras.Model(self.body.input, self._features)
+        )
+        chunks = np.array_split(observations, -(-len(observations) // 64))
+        return np.concatenate([hidden(self.inputs(chunk), training=False) for chunk in chunks])
 
     def acts_best_in_xla(self, batch_size: int) -> bool:
         """oneDNN's convolutions beat XLA's, except on a batch of 1, where they take 100x longer."""

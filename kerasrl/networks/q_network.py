@@ -25,14 +25,15 @@ def build_q_network(
     split = len(hidden) - 1 if dueling and not shared_streams else len(hidden)
     trunk = builder.hidden(builder.features(), hidden[:split])
 
-    def stream(count: int) -> keras.KerasTensor:
-        x = builder.dense(builder.hidden(trunk, hidden[split:]), count * head.size)
-        return layers.Reshape((count, head.size))(x)
+    def stream(count: int) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+        features = builder.hidden(trunk, hidden[split:])
+        outputs = builder.dense(features, count * head.size)
+        return features, layers.Reshape((count, head.size))(outputs)
 
-    outputs = stream(num_actions)
+    features, outputs = stream(num_actions)
     if dueling:  # Wang et al., 2016
-        outputs = outputs + (stream(1) - ops.mean(outputs, axis=1, keepdims=True))
-    return Network(builder.inputs, keras.Model(builder.body_input, outputs, name="body"))
+        outputs = outputs + (stream(1)[1] - ops.mean(outputs, axis=1, keepdims=True))
+    return Network(builder.inputs, keras.Model(builder.body_input, outputs, name="body"), features)
 
 
 def greedy_model(network: Network, head: Head, spaces: Spaces) -> keras.Model:

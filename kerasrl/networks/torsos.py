@@ -26,13 +26,15 @@ class Builder:
         seed: int,
         initialization: Initialization,
         own_torso: keras.Model | None,
+        examples: np.ndarray | None = None,
     ) -> None:
+        """`examples` are observations to scale the inputs by, in place of random play."""
         if own_torso is not None and not isinstance(own_torso, keras.Model):
             raise InputError(f"network must be a keras.Model, not {type(own_torso).__name__}.")
         self._config, self._initialization, self._own_torso = config, initialization, own_torso
         self._rng = generator(seed, "weights")
         if own_torso is None:
-            self.inputs = scaled_inputs(task, config, seed)
+            self.inputs = scaled_inputs(task, config, seed, examples)
         else:
             self.inputs = unscaled_inputs(task.spaces, own_torso)
         scaled = self.inputs.outputs[0]
@@ -49,10 +51,13 @@ class Builder:
                     f"network cannot turn observations of shape {x.shape[1:]} into one tensor of "
                     f"features: {error}"
                 ) from error
-        for filters, size, stride in TORSOS[self._config.torso].convolutions:
+        torso = TORSOS[self._config.torso]
+        for filters, size, stride in torso.convolutions:
             start = self._initializers(size * size * x.shape[-1], RELU_GAIN)
             x = layers.Conv2D(filters, size, stride, activation="relu", **start)(x)
-        return layers.Flatten()(x)
+        for channels in torso.residual_stages:
+            x = self._residual_stage(x, channels)
+        return layers.Flatten()(layers.ReLU()(x) if torso.residual_stages else x)
 
     def hidden(self, x: keras.KerasTensor, sizes: Sequence[int]) -> keras.KerasTensor:
         for size in sizes:
@@ -76,6 +81,18 @@ class Builder:
             kernel_initializer=initializers.GlorotUniform(seed=draw_seed(self._rng)),
             recurrent_initializer=initializers.Orthogonal(seed=draw_seed(self._rng)),
         )
+
+    def _residual_stage(self, x: keras.KerasTensor, channels: int) -> keras.KerasTensor:
+        """A convolution, a max-pool and two residual blocks (Espeholt et al., 2018)."""
+
+        def convolve(x: keras.KerasTensor) -> keras.KerasTensor:
+            start = self._initializers(9 * x.shape[-1], 1.0)
+            return layers.Conv2D(channels, 3, padding="same", **start)(x)
+
+        x = layers.MaxPooling2D(3, strides=2, padding="same")(convolve(x))
+        for _ in range(2):
+            x = x + convolve(layers.ReLU()(convolve(layers.ReLU()(x))))
+        return x
 
     def _initializers(self, fan_in: int, gain: float) -> dict[str, initializers.Initializer]:
         seed = draw_seed(self._rng)

@@ -1,15 +1,17 @@
 """Whole games, played to judge a policy."""
 
+import contextlib
 import dataclasses
 import statistics
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kerasrl.envs.batched import BatchedEnv, Game
 
 if TYPE_CHECKING:
+    from kerasrl.envs.task import Task
     from kerasrl.policy.policy import Policy
 
 MAX_ENVS = 16
@@ -19,10 +21,14 @@ Outputs = dict[str, np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """The scores of whole games, played after `step` steps of training."""
+    """The scores of whole games, played after `step` steps of training.
+
+    With levels, `scores` are from training levels and `held_out_scores` from the others.
+    """
 
     step: int
     scores: list[float]
+    held_out_scores: list[float] | None = None
 
     @property
     def mean(self) -> float:
@@ -36,6 +42,52 @@ class Evaluation:
     def stdev(self) -> float:
         """The sample standard deviation; 0 for one game."""
         return statistics.stdev(self.scores) if len(self.scores) > 1 else 0.0
+
+    @property
+    def held_out(self) -> "Evaluation | None":
+        return Evaluation(self.step, self.held_out_scores) if self.held_out_scores else None
+
+    @property
+    def gap(self) -> float | None:
+        """How much better the mean is on training levels than on held-out ones."""
+        return self.mean - self.held_out.mean if self.held_out else None
+
+    def figures(self) -> dict[str, float]:
+        figures = {"mean": self.mean, "median": self.median, "stdev": self.stdev}
+        if self.held_out and self.gap is not None:
+            figures |= {f"held_out_{name}": x for name, x in self.held_out.figures().items()}
+            figures["gap"] = self.gap
+        return figures
+
+    def __str__(self) -> str:
+        text = f"mean {self.mean:.2f}, median {self.median:.2f}, stdev {self.stdev:.2f}"
+        return (
+            f"{text}; held-out levels: {self.held_out}; gap {self.gap:.2f}"
+            if self.held_out
+            else text
+        )
+
+
+def play_each_set(
+    policy: "Policy",
+    task: "Task",
+    episodes: int,
+    rng: np.random.Generator,
+    threads: int,
+    **how: Any,
+) -> list[list[Game]] | None:
+    """New games of `task`, then as many on its held-out levels if it has any. See `play`."""
+    sets = []
+    for each in filter(None, (task, task.held_out())):
+        with contextlib.closing(each.make(envs_for(episodes), rng, threads=threads)) as envs:
+            if not (games := play(policy, envs, episodes, rng, **how)):
+                return None
+        sets.append(games)
+    return sets
+
+
+def evaluation_of(step: int, sets: list[list[Game]]) -> Evaluation:
+    return Evaluation(step, *([game.score for game in games] for games in sets))
 
 
 def envs_for(episodes: int) -> int:

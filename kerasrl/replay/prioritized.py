@@ -39,6 +39,10 @@ class PrioritizedReplay(Replay):
         self._tree.set_all(state["priorities"])
         self.max_priority = state["max_priority"]
 
+    def adopt(self, state: State) -> None:
+        super().adopt(state)
+        self._tree.set_all(self.ready.astype(np.float64))
+
     def _draw(self, count: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
         slots = self._tree.find((np.arange(count) + self._rng.random(count)) / count)
         priorities = self._tree.leaves[slots]

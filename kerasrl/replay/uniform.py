@@ -41,6 +41,7 @@ class Replay:
         *,
         n_step: int = 1,
         gamma: float = 0.99,
+        keep_levels: bool = False,
     ) -> None:
         self._spaces, self._rng, self._n_step = spaces, rng, n_step
         self._stack = max(spaces.stack, 1)
@@ -56,13 +57,21 @@ class Replay:
         self.age = np.zeros(slots, np.uint8)  # earlier frames of the same game in the stack
         self.ready = np.zeros(slots, bool)
         self.written = np.zeros(num_envs, np.int64)  # frames so far, of each environment
+        self.levels = np.zeros(slots if keep_levels else 0, np.float32)
+        self._saved = (*self._ARRAYS, "levels") if keep_levels else self._ARRAYS
         self._size = 0
 
     @staticmethod
     def bytes_needed(capacity: int, spaces: Spaces, num_envs: int, n_step: int) -> int:
-        """Memory when full, with room for priorities."""
+        """Memory when full, with room for priorities and levels."""
         frame = math.prod(spaces.frame_shape) * np.dtype(spaces.dtype).itemsize
-        return _ring_length(capacity, spaces, num_envs, n_step) * num_envs * (frame + 12 + 9)
+        return _ring_length(capacity, spaces, num_envs, n_step) * num_envs * (frame + 12 + 13)
+
+    @staticmethod
+    def dimensions_for(state: State, spaces: Spaces, n_step: int) -> tuple[int, int]:
+        """The capacity and `num_envs` of a replay that can `adopt` this state."""
+        num_envs = len(state["written"])
+        return len(state["ready"]) - num_envs * _ring_length(0, spaces, 1, n_step), num_envs
 
     def __len__(self) -> int:
         """The transitions that can be sampled."""
@@ -80,6 +89,8 @@ class Replay:
         slots = self._slots(self._envs, self.written - 1)
         self.actions[slots], self.rewards[slots] = actions, rewards
         self.terminal[slots], self.acted[slots] = terminals, True
+        if len(self.levels):
+            self.levels[slots] = step.levels
 
         ended = step.ended
         if (closed := terminals | ended).any():
@@ -96,6 +107,11 @@ class Replay:
             raise ValueError("There is nothing to sample.")
         slots, weights = self._draw(batch_size, beta)
         return self.gather(slots, weights), slots
+
+    def peek(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Up to `count` different observations, without a trace on what is sampled later."""
+        slots = rng.choice(np.flatnonzero(self.ready), min(count, self._size), replace=False)
+        return self._observations(*np.divmod(slots, self._length))
 
     def gather(self, slots: np.ndarray, weights: np.ndarray) -> Batch:
         envs, times = np.divmod(slots, self._length)
@@ -123,13 +139,17 @@ class Replay:
         return {}
 
     def get_state(self) -> State:
-        arrays = {name: getattr(self, name) for name in self._ARRAYS}
+        arrays = {name: getattr(self, name) for name in self._saved}
         return {**arrays, "rng": self._rng.bit_generator.state}
 
     def set_state(self, state: State) -> None:
-        for name in self._ARRAYS:
-            setattr(self, name, state[name])
+        self.adopt(state)
         self._rng.bit_generator.state = state["rng"]
+
+    def adopt(self, state: State) -> None:
+        """Take over the transitions of a replay, which may have had another `n_step` or `gamma`."""
+        for name in self._saved:
+            setattr(self, name, state[name])
         self._size = int(self.ready.sum())
 
     def _draw(self, count: int, beta: float) -> tuple[np.ndarray, np.ndarray]:

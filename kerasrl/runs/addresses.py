@@ -3,11 +3,11 @@
 import base64
 import binascii
 import dataclasses
-import importlib.util
 import re
 from typing import Any
 
 from kerasrl.errors import InputError
+from kerasrl.extras import require_extra
 
 _PACKAGES = {"az": "adlfs", "s3": "s3fs", "gs": "gcsfs"}
 _URL = re.compile(r"(az|s3|gs)://([a-z0-9][a-z0-9._-]{1,221}(?:/[^?#@*\[\]\\\s]*)?)")
@@ -46,11 +46,7 @@ def remote_address(config: Any) -> Address | None:
             "--remote must look like s3://bucket/folder, az://container/folder or "
             "gs://bucket/folder. Credentials go in the provider's environment variables."
         )
-    if importlib.util.find_spec(package := _PACKAGES[address.protocol]) is None:
-        raise InputError(
-            f"{address.protocol}:// storage needs {package}. "
-            'In the kerasrl folder, run: pip install ".[remote]"'
-        )
+    require_extra("remote", _PACKAGES[address.protocol], f"{address.protocol}:// storage")
     return address
 
 

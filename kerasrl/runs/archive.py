@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -84,6 +85,21 @@ def read_checkpoint(directory: Path) -> State:
     ):
         state: State = _put_arrays(json.loads((directory / TREE).read_text()), stream)
     return state
+
+
+def bytes_in_memory(directory: Path) -> int:
+    """What the arrays of a checkpoint take once they are read."""
+    sizes = []
+
+    def note(node: dict[str, Any]) -> None:
+        if "$array" in node:
+            sizes.append(np.dtype(node["$array"]).itemsize * math.prod(node["shape"]))
+
+    try:
+        json.loads((directory / TREE).read_text(), object_hook=note)
+    except (OSError, ValueError, TypeError, KeyError):
+        raise DamagedError(f"{TREE} cannot be read") from None
+    return sum(sizes)
 
 
 def _take_arrays(node: Any, arrays: list[np.ndarray]) -> Any:

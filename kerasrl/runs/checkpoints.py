@@ -9,8 +9,9 @@ from kerasrl.errors import InputError
 from kerasrl.runs import archive
 from kerasrl.runs.archive import DamagedError, Manifest
 from kerasrl.runs.config import RunConfig
-from kerasrl.runs.folder import RunFolder, checkpoint_name
+from kerasrl.runs.folder import RunFolder, checkpoint_name, saved_step_of
 from kerasrl.runs.remote import Remote, RemoteError
+from kerasrl.settings.files import read_table
 from kerasrl.settings.layers import contradictions, to_json
 from kerasrl.state import State
 
@@ -91,18 +92,8 @@ class Checkpoints:
         return state
 
     def _accepted(self, manifest: Manifest) -> Manifest:
-        config = self._config
-        if manifest["agent"] != config.agent:
-            problems = [f"the agent was {manifest['agent']} and is now {config.agent}"]
-        else:
-            problems = contradictions(config, manifest["settings"])
-        if config.num_steps < min(manifest["step"], manifest["settings"].get("num_steps") or 0):
-            problems.append(f"--num-steps (num_steps) is below the {manifest['step']:,} done")
-        if problems:
-            raise InputError(
-                f"Cannot resume the run in {self._folder}: {'; '.join(problems)}. "
-                "Use its settings, or choose another --save-dir."
-            )
+        saved = manifest["settings"] | {"agent": manifest["agent"]}
+        _require_agreement(self._config, self._folder, saved, manifest["step"])
         return manifest
 
     def _refuse_two_runs(self, local: list[str], remote: dict[str, bytes]) -> None:
@@ -119,3 +110,27 @@ class Checkpoints:
             if path.exists():
                 atomic.remove(aside := path.with_name(f"damaged-{path.name}"))
                 path.rename(aside)
+
+
+def require_resumable(config: RunConfig, folder: RunFolder) -> None:
+    """Refuse settings that contradict the run in `folder`, without loading its checkpoint."""
+    try:
+        saved = read_table(folder.args)
+    except InputError:
+        return  # there is no run, or only its checkpoints can tell
+    if folder.checkpoint_names() or folder.has_results():
+        _require_agreement(config, folder, saved, saved_step_of(folder.path))
+
+
+def _require_agreement(config: RunConfig, folder: RunFolder, saved: State, step: int) -> None:
+    if saved.get("agent") != config.agent:
+        problems = [f"the agent was {saved.get('agent')} and is now {config.agent}"]
+    else:
+        problems = contradictions(config, saved)
+    if config.num_steps < min(step, saved.get("num_steps") or 0):
+        problems.append(f"--num-steps (num_steps) is below the {step:,} done")
+    if problems:
+        raise InputError(
+            f"Cannot resume the run in {folder}: {'; '.join(problems)}. "
+            "Use its settings, or choose another --save-dir."
+        )

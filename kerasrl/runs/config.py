@@ -7,10 +7,11 @@ import numpy as np
 
 from kerasrl.envs.config import ATARI, EnvConfig
 from kerasrl.errors import InputError
-from kerasrl.machine import available_cores
+from kerasrl.extras import require_extra
+from kerasrl.machine import Memory, available_cores
 from kerasrl.networks.config import NetworkConfig
 from kerasrl.runs.addresses import remote_address, without_key
-from kerasrl.settings.fields import Need, group
+from kerasrl.settings.fields import Need, group, settings_of
 
 if TYPE_CHECKING:
     from kerasrl.envs.batched import Step
@@ -20,8 +21,10 @@ run = group("Run")
 returns = group("Returns")
 saving = group("Saving")
 evaluation = group("Evaluation and progress")
+tracking = group("Weights & Biases")
 
 SAVED = Need("a save_dir", lambda config: config.save_dir is not None)
+TRACKED = Need("--wandb-project", lambda config: config.wandb_project and config.save_dir)
 REMOTE = Need("--remote or --save-azure-container", lambda c: c.remote or c.save_azure_container)
 
 
@@ -30,6 +33,7 @@ class RunConfig(NetworkConfig, EnvConfig):
     agent: ClassVar[str]
     shown: ClassVar[tuple[str, ...]]  # the metrics that the progress display has
     positional: ClassVar[tuple[tuple[str, str], ...]] = ()  # settings that need no flag, and labels
+    cores_setting: ClassVar[str] = "threads"  # the one whose default is the cores available
 
     seed: int = run(42, "Decides every random choice.", minimum=0)
     num_steps: int = run(
@@ -105,12 +109,39 @@ class RunConfig(NetworkConfig, EnvConfig):
     eval_episodes: int = evaluation(10, "Games in an evaluation.", minimum=1, may_change=True)
     log_freq: int = evaluation(
         1_000,
-        "Steps over which each point of a TensorBoard curve is averaged.",
+        "Steps over which each point of a TensorBoard or W&B curve is averaged.",
         minimum=1,
         needs=SAVED,
         may_change=True,
     )
     quiet: bool = evaluation(False, "Print warnings and results only.", may_change=True)
+
+    wandb_project: str | None = tracking(
+        None, "Also log to this W&B project.", needs=SAVED, may_change=True
+    )
+    wandb_group: str | None = tracking(None, "The run's group.", needs=TRACKED, may_change=True)
+    wandb_tags: tuple[str, ...] | None = tracking(
+        None, "The run's tags, as in a,b.", needs=TRACKED, may_change=True
+    )
+    wandb_name: str | None = tracking(
+        None,
+        "The run's name. Default: the game, the agent and the switches that are on.",
+        needs=TRACKED,
+        may_change=True,
+    )
+
+    def inherited(self) -> dict[str, Any]:
+        """Settings that come from another run. They beat the config file, but not the flags."""
+        return {}
+
+    def switches(self) -> list[str]:
+        """A word for each variant of the algorithm that is on."""
+        return [
+            name
+            for name, setting in settings_of(type(self)).items()
+            if setting.default is False and not setting.may_change and getattr(self, name)
+            if name != "gym_monitor"
+        ]
 
     def settle(self, task: "Task", given: dict[str, Any]) -> None:
         """Fill in the defaults that depend on other settings, and refuse contradictions.
@@ -121,12 +152,23 @@ class RunConfig(NetworkConfig, EnvConfig):
         self.threads = self.threads or available_cores()
         if self.clip_rewards is None:
             self.clip_rewards = task.rom is not None
+        self.levels = self.levels and task.rom is not None
+        if self.level_seed is None:
+            self.level_seed = self.seed
+        if self.wandb_project and self.save_dir:
+            require_extra("wandb", "wandb", "--wandb-project")
         if remote_address(self) and not self.save_dir:
             raise InputError("Remote storage needs a save_dir to copy from.")
         if self.num_envs > 1 or self.eval_freq or self.input_scaling != "unit":
             task.require_copies()
         if self.gym_monitor and self.save_dir:
             task.require_pictures()
+
+    def cores(self) -> int:
+        return self.threads or 1
+
+    def memory(self, task: "Task") -> Memory:
+        raise NotImplementedError
 
     def learning_signal(self, step: "Step") -> tuple[np.ndarray, np.ndarray]:
         """The rewards to learn from, and whether each ends its return."""

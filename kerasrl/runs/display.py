@@ -40,11 +40,8 @@ class Display(Consumer):
             self._show(progress)
 
     def on_evaluation(self, progress: Progress, evaluation: Evaluation) -> None:
-        say(
-            f"Evaluation at step {evaluation.step:,}: mean {evaluation.mean:.1f}, median "
-            f"{evaluation.median:.1f}, stdev {evaluation.stdev:.1f} "
-            f"over {len(evaluation.scores)} games"
-        )
+        games = len(evaluation.scores)
+        say(f"Evaluation at step {evaluation.step:,}, over {games} games: {evaluation}")
         # The time that it took does not count against the speed.
         self._last = (self._last[0], self._last[1] + progress.seconds - self._reported_at)
 

@@ -7,7 +7,7 @@ from absl import logging
 
 from kerasrl import atomic
 from kerasrl.envs.task import Task
-from kerasrl.policy.play import Evaluation, envs_for, play
+from kerasrl.policy.play import Evaluation, evaluation_of, play_each_set
 from kerasrl.runs.config import RunConfig
 from kerasrl.runs.progress import Consumer, Progress
 from kerasrl.schedules import periods_between
@@ -27,20 +27,17 @@ def evaluate(
 ) -> Evaluation | None:
     """Play new games, seeded by the step. Training is untouched, so this can be cut and redone."""
     rng, info = generator(config.seed, "evaluation", progress.step), progress.policy.info
-    envs = task.make(envs_for(config.eval_episodes), rng, threads=config.threads or 1)
-    try:
-        games = play(
-            progress.policy,
-            envs,
-            config.eval_episodes,
-            rng,
-            epsilon=info["eval_epsilon"],
-            sample=info["eval_sample"],
-            go_on=lambda outputs: not is_stopping(),
-        )
-    finally:
-        envs.close()
-    return Evaluation(progress.step, [game.score for game in games]) if games else None
+    sets = play_each_set(
+        progress.policy,
+        task,
+        config.eval_episodes,
+        rng,
+        config.threads or 1,
+        epsilon=info["eval_epsilon"],
+        sample=info["eval_sample"],
+        go_on=lambda outputs: not is_stopping(),
+    )
+    return evaluation_of(progress.step, sets) if sets else None
 
 
 class BestModel(Consumer):

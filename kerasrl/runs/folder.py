@@ -18,10 +18,19 @@ def is_checkpoint_name(name: str) -> bool:
     return re.fullmatch(r"step-\d{12}", name) is not None
 
 
+def checkpoints_in(run: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(path for path in run.glob("checkpoints/*") if is_checkpoint_name(path.name))
+
+
+def saved_step_of(run: Path) -> int:
+    return max([0, *(int(path.name.removeprefix("step-")) for path in checkpoints_in(run))])
+
+
 class RunFolder:
     """Nothing is created before `claim`."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, to_write: bool = True) -> None:
         self.path = root = Path(path).expanduser()
         self.args = root / "args.json"
         self.episodes, self.scores = root / "episodes.csv", root / "scores.txt"
@@ -31,16 +40,15 @@ class RunFolder:
         self.saved_model = root / "saved_model"
         self._lock: filelock.BaseFileLock | None = None
 
-        existing = next(p for p in (root, *root.absolute().parents) if os.path.exists(p))
-        if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-            raise self._unwritable(f"{existing} is not a folder that you may write to")
+        if to_write and (reason := atomic.why_unwritable(root)):
+            raise self._unwritable(reason)
 
     def __str__(self) -> str:
         return str(self.path)
 
     def checkpoint_names(self) -> list[str]:
         """Oldest first."""
-        return sorted(p.name for p in self.checkpoints.glob("*") if is_checkpoint_name(p.name))
+        return [path.name for path in checkpoints_in(self.path)]
 
     def has_results(self) -> bool:
         results = (self.episodes, self.scores, self.best, self.final, self.saved_model)

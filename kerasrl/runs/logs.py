@@ -49,20 +49,22 @@ class LogFile(Consumer):
 
 
 class EpisodeLog(LogFile):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, b"step,score,length,seconds\n")
+    def __init__(self, path: Path, levels: bool) -> None:
+        super().__init__(path, b"step,score,length,seconds" + b",level" * levels + b"\n")
 
     def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:
         for game in progress.games:
-            row = f"{game.step},{game.score:.12g},{game.length},{progress.seconds:.2f}\n"
-            self.append(row.encode())
+            row = f"{game.step},{game.score:.12g},{game.length},{progress.seconds:.2f}"
+            level = "" if game.level is None else f",{game.level:g}"
+            self.append(f"{row}{level}\n".encode())
 
 
 class ScoreLog(LogFile):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, b"steps\telapsed\tmean\tmedian\tstdev\n")
+    def __init__(self, path: Path, levels: bool) -> None:
+        held_out = b"\theld_out_mean\theld_out_median\theld_out_stdev\tgap" * levels
+        super().__init__(path, b"steps\telapsed\tmean\tmedian\tstdev" + held_out + b"\n")
 
     def on_evaluation(self, progress: Progress, evaluation: Evaluation) -> None:
-        figures = [f"{x:.12g}" for x in (evaluation.mean, evaluation.median, evaluation.stdev)]
+        figures = [f"{x:.12g}" for x in evaluation.figures().values()]
         row = "\t".join([str(evaluation.step), f"{progress.seconds:.2f}", *figures])
         self.append(f"{row}\n".encode())

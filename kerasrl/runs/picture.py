@@ -49,6 +49,8 @@ class LearningCurve(Consumer):
         steps, means = _columns(self._scores, "\t", (0, 2))
         if len(steps):
             axes.plot(steps, means, "o-", color="C1", label="evaluation")
+        if len(steps) and b"held_out" in self._scores.content:
+            axes.plot(*_columns(self._scores, "\t", (0, 5)), "s--", color="C2", label="held out")
         axes.set(xlabel="steps", ylabel="score")
         axes.set_title(self._title, parse_math=False)
         axes.grid(alpha=0.3)

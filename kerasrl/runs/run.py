@@ -75,6 +75,10 @@ class Run:
         self._cleanup.callback(envs.close)
         return envs
 
+    def saved_state(self, part: str) -> State | None:
+        """Before `start`: what the checkpoint, if there is one, holds for a part."""
+        return self._loaded[part] if self._loaded else None
+
     def start(self, policy: "Policy", **parts: Stateful) -> None:
         """Put `parts` back as the checkpoint has them, or else save them as they are."""
         self.progress = Progress(policy, self.config.num_steps)
@@ -90,6 +94,9 @@ class Run:
         if self._store:
             self._store.begin()
             self._save(must_succeed=False)
+        # These two have no state, and may come or go when a run is resumed.
+        if self._store and self.config.wandb_project:
+            self._consumers["tracker"] = self._store.tracker()
         if not self.config.quiet:
             self._consumers["display"] = Display(self.config.shown)
         self._clock_zero = time.monotonic() - self.progress.seconds

@@ -20,6 +20,7 @@ from kerasrl.runs.monitor import Monitor
 from kerasrl.runs.picture import LearningCurve
 from kerasrl.runs.progress import Consumer
 from kerasrl.runs.remote import Remote
+from kerasrl.runs.tracker import Tracker
 from kerasrl.runs.uploader import Uploader
 from kerasrl.settings.layers import to_json
 from kerasrl.state import State
@@ -46,7 +47,8 @@ class Store:
 
     def consumers(self) -> dict[str, Consumer]:
         config, folder = self._config, self.folder
-        episodes, scores = EpisodeLog(folder.episodes), ScoreLog(folder.scores)
+        episodes = EpisodeLog(folder.episodes, config.levels)
+        scores = ScoreLog(folder.scores, config.levels)
         title = f"{config.agent.upper()} on {config.env}, seed {config.seed}"
         return {
             "episodes": episodes,
@@ -56,6 +58,9 @@ class Store:
             "picture": LearningCurve(folder.learning_curve, title, episodes, scores),
             **({"monitor": self._monitor} if config.gym_monitor else {}),
         }
+
+    def tracker(self) -> Consumer:
+        return Tracker(self._config, self.folder.path, self.checkpoints.run_id)
 
     def begin(self) -> None:
         """The first write. All that can be refused has been by now."""

@@ -1,10 +1,11 @@
 """How a setting is declared."""
 
 import dataclasses
+import functools
 import math
 import types
 import typing
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 
@@ -50,8 +51,13 @@ def with_default(config: type, name: str, default: Any, **changes: Any) -> Any:
     return _field(dataclasses.replace(settings_of(config)[name], default=default, **changes))
 
 
-def settings_of(config: type) -> dict[str, Setting]:
+def settings_of(config: type) -> Mapping[str, Setting]:
     """The settings of a config dataclass by name, each with its type less `| None`."""
+    return _settings_of(config)
+
+
+@functools.cache
+def _settings_of(config: type) -> dict[str, Setting]:
     hints = typing.get_type_hints(config)
     found = {}
     for field in dataclasses.fields(config):

@@ -1,5 +1,6 @@
 """Flags over a file over the defaults."""
 
+import functools
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -9,21 +10,55 @@ from kerasrl.settings.fields import flag, settings_of
 from kerasrl.settings.values import read_value, write_value
 
 
+def spelled(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_")
+
+
+def true_name(config_type: type, key: object) -> str | None:
+    return _names(config_type).get(spelled(key))
+
+
+@functools.cache
+def _names(config_type: type) -> dict[str, str]:
+    settings = settings_of(config_type).values()
+    return {alias: s.name for s in settings for alias in (s.name, *s.aliases)}
+
+
 def read_layer(config_type: type, written: Mapping[str, Any]) -> dict[str, Any]:
     """Typed values under their true names. A value of None leaves its setting unsaid."""
-    settings = settings_of(config_type)
-    names = {alias: s.name for s in settings.values() for alias in (s.name, *s.aliases)}
-    values: dict[str, Any] = {}
+    settings, values = settings_of(config_type), dict[str, Any]()
     for key, value in written.items():
-        spelling = str(key).strip().lower().replace("-", "_")
-        if spelling not in names:
-            raise InputError(f"There is no setting {key!r}.{did_you_mean(spelling, names)}")
-        name = names[spelling]
+        if not (name := true_name(config_type, key)):
+            hint = did_you_mean(spelled(key), _names(config_type))
+            raise InputError(f"There is no setting {key!r}.{hint}")
         if name in values:
             raise InputError(f"{name} is given twice, under two spellings. Keep one.")
         if value is not None:
             values[name] = read_value(settings[name], value)
     return values
+
+
+def read_with_variants(
+    config_type: type, written: Mapping[str, Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A file's settings, with those of each `[when.SETTING.VALUE]` table that applies."""
+    plain = dict(written)
+    tables = [plain.pop(key) for key in written if spelled(key) == "when"]
+    layer = read_layer(config_type, plain)
+    defaults = {name: setting.default for name, setting in settings_of(config_type).items()}
+    chosen = defaults | layer | dict(given)
+    for name, by_value in (item for table in tables for item in _table(table).items()):
+        for value, variant in _table(by_value).items():
+            settings = read_layer(config_type, _table(variant))
+            if read_layer(config_type, {name: value}).items() <= chosen.items():
+                layer |= settings
+    return layer
+
+
+def _table(written: Any) -> Mapping[str, Any]:
+    if not isinstance(written, Mapping):
+        raise InputError("A variant is a table named [when.SETTING.VALUE].")
+    return written
 
 
 def unmet_needs(config: Any) -> dict[str, str]:

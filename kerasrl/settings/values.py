@@ -27,6 +27,8 @@ def read_value(setting: Setting, written: Any) -> Any:
             for value in schedule.extremes():
                 _in_range(setting, value)
             return schedule
+        if setting.type == tuple[str, ...]:
+            return tuple(str(item).strip() for item in _items(written))
         if setting.type == tuple[int, ...]:
             return tuple(_in_range(setting, _count(item)) for item in _items(written))
         return _in_range(setting, _count(written) if setting.type is int else _real(written))

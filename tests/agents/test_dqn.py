@@ -109,6 +109,13 @@ def test_the_importance_weight_scales_the_loss_but_not_the_priority():
     assert (priorities[0], metrics["loss"]) == (2, 0.25 * 1.5)
 
 
+def test_cql_adds_its_weighted_penalty_to_the_loss_but_not_to_the_priority():
+    learner, _ = linear_learner(cql=True, cql_weight=2)
+    priorities, metrics = learner.update(one_transition(-1, weight=0.25), 0)
+    penalty = np.log(np.exp(3) + 1) - 3
+    assert (priorities[0], metrics["loss"]) == pytest.approx((2, 0.25 * (1.5 + 2 * penalty)))
+
+
 def test_every_update_and_each_network_in_it_draws_its_own_noise():
     learner, _ = linear_learner(noisy=True, double_q=False)
     learner.copy_to_target()

@@ -133,9 +133,11 @@ def test_presets_are_listed_a_line_each(capsys):
     assert [line.split()[1] for line in lines if line.startswith("dqn")] == [
         "atari",
         "cartpole",
+        "levels",
         "quick",
         "rainbow",
         "rainbow_100k",
         "ram",
+        "ram_quick",
     ]
     assert len(lines) == len(list(ROOT.glob("configs/*/*.toml")))

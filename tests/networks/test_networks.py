@@ -43,6 +43,16 @@ def test_the_recipes_have_their_networks():
         )
 
 
+def test_the_impala_torso_has_three_stages_of_residual_blocks():
+    network = learner("Pong", config="levels").network
+    stages = [[(3, 3, i, o)] + [(3, 3, o, o)] * 4 for i, o in [(4, 16), (16, 32), (32, 32)]]
+    assert kernels(network.weights) == [*stages[0], *stages[1], *stages[2], (3872, 512), (512, 6)]
+    # With the blocks' weights at 0, only their skip connections can carry the input on.
+    for index, kernel in enumerate(network.weights[:30:2]):
+        kernel.assign(kernel * (index % 5 == 0))
+    assert network.features(np.full((2, 4, 84, 84), 255, np.uint8)).any()
+
+
 def test_pixels_are_scaled_once_and_frames_become_channels():
     frames = np.random.default_rng(0).integers(256, size=(3, 4, 84, 84), dtype=np.uint8)
     scaled = learner("Pong").network.inputs(frames)

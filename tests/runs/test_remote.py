@@ -29,16 +29,6 @@ pytestmark = pytest.mark.usefixtures("without_xla")
 DQN = TINY_DQN | {"env": "CartPole-v1", "save_freq": 50, "eval_freq": 80, "eval_episodes": 2}
 
 
-@pytest.fixture(autouse=True)
-def _only_test_credentials(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", KEY)
-    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-
-
 def serving(server):
     server.start()
     yield server

@@ -14,7 +14,7 @@ CLEAN = 'env = "CartPole-v1"\nnum_steps = 1000000\ndueling = true\nlr = 0.001\nh
 
 @pytest.fixture(autouse=True)
 def _any_replay_fits(monkeypatch):
-    monkeypatch.setattr("kerasrl.agents.checks.available_memory", lambda: 10**12)
+    monkeypatch.setattr("kerasrl.machine.available_memory", lambda: 10**12)
 
 
 def settings(agent="dqn", config=None, **given):
@@ -89,7 +89,9 @@ def test_the_atari_recipe():
     assert [config.exploration.value(t, 10**7) for t in (0, 2e5, 2e6, 9e6)] == pytest.approx(
         [1, 0.1, 0.01, 0.01]
     )
-    assert [config.beta().value(t, 100) for t in (0, 50, 100)] == pytest.approx([0.4, 0.7, 1])
+    assert [config.beta(config.num_steps * t // 2) for t in (0, 1, 2)] == pytest.approx(
+        [0.4, 0.7, 1]
+    )
     assert settings(nb_atoms=1)["head"] == "scalar"
 
 

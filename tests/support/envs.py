@@ -1,5 +1,8 @@
 """Tiny environments whose true values are known."""
 
+import os
+import time
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -139,3 +142,16 @@ class Noise(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action)
         return self.observation_space.sample(), 1.0, self.np_random.random() < 0.2, False, {}
+
+
+class Gated(Treadmill):
+    """Crawls while the file that $GATE names exists, so that a test can catch its run midway."""
+
+    def step(self, action):
+        if os.path.exists(os.environ["GATE"]):
+            time.sleep(0.03)
+        return super().step(action)
+
+
+gym.register("Gated-v0", Gated)
+gym.register("Falls-v0", Faulty, kwargs={"fault": "raise", "after": 20})

@@ -77,11 +77,15 @@ def python(*words, **variables):
     return Result(done.returncode, done.stdout, done.stderr)
 
 
-@contextlib.contextmanager
 def trainer(*words, **variables):
-    """A real `kerasrl train` process, killed on the way out. Its output goes to trainer.log."""
+    return background("train", *words, **variables)
+
+
+@contextlib.contextmanager
+def background(*words, **variables):
+    """A real `kerasrl` process, killed on the way out. Its output goes to trainer.log."""
     with open("trainer.log", "a") as log:
-        arguments = [sys.executable, "-m", "kerasrl", "train", *map(str, words)]
+        arguments = [sys.executable, "-m", "kerasrl", *map(str, words)]
         process = subprocess.Popen(
             arguments, env=user_environment(**variables), stdout=log, stderr=log
         )

@@ -15,13 +15,22 @@ ACCOUNT = "testaccount"
 KEY = base64.b64encode(b"a made-up key for tests, with+and/ \xfb\xff\xfe in its code").decode()
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
 class Server:
     """Can be stopped and started again on the same port."""
 
     def __init__(self):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
 
     def start(self):
         environment = os.environ | {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}"}
@@ -35,8 +44,7 @@ class Server:
 
     def _answers(self):
         assert self.process.poll() is None, f"{self.command()} ended"
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", self.port)) == 0
+        return is_listening(self.port)
 
 
 class Azurite(Server):

@@ -3,10 +3,11 @@
 import dataclasses
 
 from kerasrl.agents.actor_critic.config import ActorCriticConfig, learning
+from kerasrl.networks.rank import RankConfig
 
 
 @dataclasses.dataclass(kw_only=True)
-class Config(ActorCriticConfig):
+class Config(RankConfig, ActorCriticConfig):
     agent = "a2c"
 
     rmsprop_decay: float = learning(0.99, "Decay of RMSProp's mean square.", minimum=0, maximum=1)

@@ -30,4 +30,5 @@ def train(config: Config, run: Run, torso: keras.Model | None) -> None:
         if updates % UPDATES_BETWEEN_KL == 1:
             metrics["approx_kl"] = learner.divergence(rollout)
         metrics |= {"explained_variance": rollout.explained_variance(), "updates": updates}
+        metrics |= learner.ranks(rollout, run.step, config.rank_freq)
         run.report(steps, games, metrics)

@@ -4,9 +4,8 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from kerasrl.agents.actor_critic.config import ActorCriticConfig, learning
-from kerasrl.agents.checks import require_memory
 from kerasrl.envs.config import ATARI
-from kerasrl.machine import available_cores
+from kerasrl.machine import Memory, available_cores
 from kerasrl.runs.config import SAVED
 from kerasrl.schedules import LinearSchedule, Schedule
 from kerasrl.settings.fields import group, with_default
@@ -24,6 +23,7 @@ Base = ActorCriticConfig
 class Config(ActorCriticConfig):
     agent = "a3c"
     initialization = "fan_in"
+    cores_setting = "num_envs"
     positional = (("num_envs", "PROCESSES"), ("env", "ROM"))
 
     env: str = with_default(Base, "env", "Pong", aliases=("rom",))
@@ -70,4 +70,13 @@ class Config(ActorCriticConfig):
         super().settle(task, given)
         if isinstance(rate := self.lr.to_setting(), float):
             self.lr = LinearSchedule(rate, 0.0)
-        require_memory(self.num_envs * WORKER_BYTES, f"{self.num_envs} workers", "Use fewer.")
+
+    def cores(self) -> int:
+        return self.num_envs * super().cores()
+
+    def memory(self, task: "Task") -> Memory:
+        rollouts = super().memory(task)
+        size = self.num_envs * WORKER_BYTES
+        if rollouts.size > size:
+            return rollouts._replace(size=rollouts.size + size)
+        return Memory(rollouts.size + size, f"A crew of {self.num_envs} workers", "Use fewer.")

@@ -2,11 +2,11 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from kerasrl.agents.checks import require_memory
+from kerasrl.machine import Memory
 from kerasrl.networks.config import Initialization
 from kerasrl.runs.config import RunConfig, evaluation, returns
 from kerasrl.schedules import ConstantSchedule, Schedule
@@ -48,11 +48,10 @@ class ActorCriticConfig(RunConfig):
         True, "Sample actions in evaluation rather than take the likeliest.", may_change=True
     )
 
-    def settle(self, task: "Task", given: dict[str, Any]) -> None:
-        super().settle(task, given)
+    def memory(self, task: "Task") -> Memory:
         steps = self.num_envs * self.rollout_steps
         observation = math.prod(task.spaces.shape) * np.dtype(task.spaces.dtype).itemsize
-        require_memory(
+        return Memory(
             2 * steps * (observation + 8 * self.lstm_size * self.use_lstm + 64),
             f"A rollout of {steps:,} steps",
             "Lower --rollout-steps or --num-envs.",

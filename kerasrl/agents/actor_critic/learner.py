@@ -14,9 +14,11 @@ from kerasrl.compute.variables import Variables, restore, values_of
 from kerasrl.envs.task import Task
 from kerasrl.losses import policy_gradient as losses
 from kerasrl.networks.actor_critic import ActorCritic
+from kerasrl.networks.rank import ranks_of
 from kerasrl.networks.torsos import Builder
 from kerasrl.policy.policy import Policy, policy_info
 from kerasrl.replay.rollout import Rollout
+from kerasrl.schedules import periods_between
 from kerasrl.seeding import generator
 from kerasrl.state import State
 
@@ -95,6 +97,12 @@ class Learner:
     def divergence(self, batch: Rollout) -> float:
         """The approximate KL from the policy that collected `batch` to the present one."""
         return float(self._divergence(*batch))
+
+    def ranks(self, rollout: Rollout, step: int, period: int) -> dict[str, float]:
+        """The effective ranks, if a period ends in this rollout, which began at `step`."""
+        if not periods_between(step, step + rollout.actions.size, period):
+            return {}
+        return ranks_of(self.network.torso, np.concatenate(list(rollout.observations)))
 
     def get_state(self) -> State:
         return {

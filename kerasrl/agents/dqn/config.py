@@ -3,13 +3,15 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from kerasrl.agents.checks import require_memory
+from kerasrl.agents.dqn.dataset import require_as_recorded, settings_of_data, size_of_data
 from kerasrl.errors import InputError
+from kerasrl.machine import Memory
 from kerasrl.networks.heads import HEADS
+from kerasrl.networks.rank import RankConfig
 from kerasrl.replay.uniform import Replay
 from kerasrl.runs.config import RunConfig
 from kerasrl.schedules import ConstantSchedule, LinearSchedule, PiecewiseSchedule, Schedule
-from kerasrl.settings.fields import Need, group
+from kerasrl.settings.fields import Need, group, with_default
 
 if TYPE_CHECKING:
     from kerasrl.envs.task import Task
@@ -29,16 +31,22 @@ PRIORITIZED = Need("--prioritized", lambda config: config.prioritized)
 NO_BETA_SCHEDULE = Need(
     "--prioritized, without --prioritized-beta", lambda c: c.prioritized and not c.prioritized_beta
 )
-PARAM_NOISE = Need("--param-noise", lambda config: config.param_noise)
+ONLINE = Need("training without --offline", lambda config: not config.offline)
+FILMED = Need("a save_dir, without --offline", lambda c: c.save_dir and not c.offline)
+PARAM_NOISE = Need("--param-noise", lambda config: config.param_noise and not config.offline)
+CQL = Need("--cql", lambda config: config.cql)
 ADAM = Need("the built-in Adam, not optimizer=", lambda config: not config.own_optimizer)
 
 
 @dataclasses.dataclass(kw_only=True)
-class Config(RunConfig):
+class Config(RankConfig, RunConfig):
     agent = "dqn"
     shown = ("exploration", "loss", "max_priority")
 
     own_optimizer: bool = False
+
+    num_envs: int = with_default(RunConfig, "num_envs", 1, needs=ONLINE)
+    gym_monitor: bool = with_default(RunConfig, "gym_monitor", False, needs=FILMED)
 
     head: str = heads("categorical", "What is predicted for each action.", choices=HEADS)
     nb_atoms: int = heads(
@@ -78,6 +86,7 @@ class Config(RunConfig):
         None,
         "Steps before the first update. Default: the larger of 5 batches and 1/200 of the replay.",
         minimum=0,
+        needs=ONLINE,
     )
     learning_freq: int = learning(4, "Steps between rounds of updates.", minimum=1)
     gradient_steps: int = learning(1, "Updates in a round.", minimum=1)
@@ -98,8 +107,15 @@ class Config(RunConfig):
         "many updates; 0 for the latest weights.",
         minimum=0,
     )
+    cql: bool = learning(False, "Push down the values of actions that the data did not take.")
+    cql_weight: float = learning(1.0, "Weight of that penalty.", minimum=0, needs=CQL)
 
-    replay_buffer_size: int = replay(1_000_000, "Transitions kept.", minimum=1)
+    offline: str | None = replay(
+        None,
+        "Learn from the replay in this dqn run's folder, and play only to evaluate. The "
+        "environment's settings come from that run.",
+    )
+    replay_buffer_size: int = replay(1_000_000, "Transitions kept.", minimum=1, needs=ONLINE)
     prioritized: bool = replay(False, "Sample transitions by the size of their error.")
     prioritized_alpha: float = replay(
         0.6, "Exponent of the priorities.", minimum=0, maximum=1, needs=PRIORITIZED
@@ -121,10 +137,13 @@ class Config(RunConfig):
         "Schedule of epsilon. Default: 0:1,2%:0.1,20%:0.01, or 0 with --noisy.",
         minimum=0,
         maximum=1,
+        needs=ONLINE,
     )
     noisy: bool = exploring(False, "Explore by learned noise on the dense layers' weights.")
     param_noise: bool = exploring(
-        False, "Explore with a perturbed copy of the network, about as far off as epsilon would be."
+        False,
+        "Explore with a perturbed copy of the network, about as far off as epsilon would be.",
+        needs=ONLINE,
     )
     param_noise_update_freq: int = exploring(
         50, "Steps between adaptations of the noise's scale.", minimum=1, needs=PARAM_NOISE
@@ -140,7 +159,16 @@ class Config(RunConfig):
         may_change=True,
     )
 
+    def inherited(self) -> dict[str, Any]:
+        return settings_of_data(self.offline, self.save_dir) if self.offline else {}
+
+    def switches(self) -> list[str]:
+        steps = [f"{self.multi_step}step"] * (self.multi_step > 1)
+        return [self.head, *steps, *super().switches(), *["offline"] * bool(self.offline)]
+
     def settle(self, task: "Task", given: dict[str, Any]) -> None:
+        if self.offline:
+            self.num_envs, self.learning_starts, self.gym_monitor = 1, 0, False
         super().settle(task, given)
         self._settle_head()
         if self.noisy and self.param_noise:
@@ -158,10 +186,25 @@ class Config(RunConfig):
         self.target_update_freq = self.target_update_freq or (10_000 if task.rom else 500)
         if self.learning_starts is None:
             self.learning_starts = max(5 * self.batch_size, self.replay_buffer_size // 200)
-        self._check_replay(task)
+        if self.offline:
+            require_as_recorded(self, self.inherited())
+        elif self.replay_buffer_size < self.batch_size:
+            raise InputError(
+                f"--replay-buffer-size ({self.replay_buffer_size}) must be at least --batch-size "
+                f"({self.batch_size})."
+            )
 
-    def beta(self) -> Schedule:
-        return self.prioritized_beta or LinearSchedule(self.prioritized_beta0, 1.0)
+    def memory(self, task: "Task") -> Memory:
+        if self.offline:
+            size = size_of_data(self.offline, self.save_dir)
+            return Memory(size, f"The replay of {self.offline}", "Use a machine with more.")
+        size = self.replay_buffer_size
+        needed = Replay.bytes_needed(size, task.spaces, self.num_envs, self.multi_step)
+        return Memory(needed, f"A replay of {size:,} transitions", "Lower --replay-buffer-size.")
+
+    def beta(self, step: int) -> float:
+        schedule = self.prioritized_beta or LinearSchedule(self.prioritized_beta0, 1.0)
+        return schedule.value(step, self.num_steps)
 
     def _settle_head(self) -> None:
         if self.head == "categorical" and self.nb_atoms == 1:
@@ -173,12 +216,3 @@ class Config(RunConfig):
         self.vmax = reach if self.vmax is None else self.vmax
         if self.vmin >= self.vmax:
             raise InputError(f"--vmin ({self.vmin:g}) must be below --vmax ({self.vmax:g}).")
-
-    def _check_replay(self, task: "Task") -> None:
-        size = self.replay_buffer_size
-        if size < self.batch_size:
-            raise InputError(
-                f"--replay-buffer-size ({size}) must be at least --batch-size ({self.batch_size})."
-            )
-        needed = Replay.bytes_needed(size, task.spaces, self.num_envs, self.multi_step)
-        require_memory(needed, f"A replay of {size:,} transitions", "Lower --replay-buffer-size.")

@@ -10,7 +10,8 @@ from kerasrl.compute.graphs import Compiled, fused
 from kerasrl.compute.optimizers import Adam, KerasOptimizer, Optimizer
 from kerasrl.compute.variables import assign, copies_of, restore, values_of
 from kerasrl.envs.task import Task
-from kerasrl.losses.value import of_actions
+from kerasrl.losses.value import conservative_penalty, of_actions
+from kerasrl.networks.config import Initialization
 from kerasrl.networks.heads import make_head
 from kerasrl.networks.network import Weights
 from kerasrl.networks.noisy import NoisyLayers
@@ -31,11 +32,13 @@ class Learner:
         task: Task,
         torso: keras.Model | None = None,
         optimizer: keras.optimizers.Optimizer | None = None,
+        examples: np.ndarray | None = None,
     ) -> None:
         self._config, self._rng = config, generator(config.seed, "learner")
         self.head = make_head(config)
+        start: Initialization = "fan_in" if config.noisy else "glorot"
         self.network = build_q_network(
-            Builder(task, config, config.seed, "fan_in" if config.noisy else "glorot", torso),
+            Builder(task, config, config.seed, start, torso, examples),
             config.hidden or (),
             task.spaces.num_actions,
             self.head,
@@ -135,6 +138,9 @@ class Learner:
         losses, priorities = self.head.loss(
             taken, of_actions(following, best_next), returns, discounts
         )
+        if self._config.cql:
+            penalties = conservative_penalty(self.head.q_values(outputs), actions)
+            losses += self._config.cql_weight * penalties
         mean_q = tf.reduce_mean(self.head.q_values(taken[:, None]))
         return (
             tf.reduce_mean(weights * losses),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from kerasrl.agents.actor_critic.config import LSTM, ActorCriticConfig, learning
 from kerasrl.errors import InputError
+from kerasrl.networks.rank import RankConfig
 from kerasrl.schedules import ConstantSchedule, Schedule
 from kerasrl.settings.fields import with_default
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass(kw_only=True)
-class Config(ActorCriticConfig):
+class Config(RankConfig, ActorCriticConfig):
     agent = "ppo"
 
     torso: str = with_default(ActorCriticConfig, "torso", "slim")

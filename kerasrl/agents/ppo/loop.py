@@ -31,4 +31,5 @@ def train(config: Config, run: Run, torso: keras.Model | None) -> None:
 
         metrics = {name: statistics.fmean(u[name] for u in updates) for name in updates[0]}
         metrics |= {"explained_variance": rollout.explained_variance(), "clip": clip}
+        metrics |= learner.ranks(rollout, run.step, config.rank_freq)
         run.report(steps, games, metrics | {"updates": run.step // steps + 1})
