@@ -31,6 +31,7 @@ setup(
     description="Deep reinforcement learning for Atari and Gymnasium, on TensorFlow and Keras 3",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
+    license="MIT",
     python_requires=">=3.11",
     packages=find_packages(include=["kerasrl", "kerasrl.*"]) + PRESET_PACKAGES,
     package_dir={"kerasrl": "kerasrl", "kerasrl.configs": "configs"},

@@ -17,6 +17,9 @@ A flag that would have no effect is refused. The same setting in a config file i
 since one file may serve several variants. A config file is TOML or a run's `args.json`, in UTF-8
 or UTF-16, of at most 1 MB. Settings marked ↻ may change when a run is resumed.
 
+In a config file, a table such as `[when.head.quantile]` holds settings that apply only when that
+setting has that value, whether from a flag, the file or its default.
+
 A *step* is one decision in one environment, 4 frames on Atari. Every budget and period counts
 steps summed over all environments. A run ends at the first whole batch of steps, or rollout, that
 reaches `num_steps`.

@@ -1,10 +1,12 @@
 import ast
+import inspect
 import re
 import runpy
 
 import pytest
 
 import kerasrl
+from kerasrl.cli.main import make_parser
 from tests.support.runs import ROOT, python
 
 # A package may import only from those after it. Loose modules, such as errors, come last.
@@ -65,6 +67,26 @@ def test_the_public_names():
     )
     assert kerasrl.__all__ == names.split()
     assert all(getattr(kerasrl, name) for name in kerasrl.__all__)
+
+
+def flags_of(parser, command="kerasrl"):
+    for action in parser._actions:
+        if isinstance(action.choices, dict):
+            for name, subparser in action.choices.items():
+                yield from flags_of(subparser, f"{command} {name}")
+    yield f"{command}: {' '.join(sorted(set(parser._option_string_actions) - {'-h', '--help'}))}"
+
+
+def test_the_public_flags():
+    """A flag may be added to the list, but never taken off it: programs rely on it."""
+    pinned = (ROOT / "tests/flags.txt").read_text().split("\n\n")
+    assert [line.split() for line in flags_of(make_parser())] == [line.split() for line in pinned]
+
+
+def test_learn_has_one_signature():
+    names = ["env", "network", "optimizer", "config", "callbacks", "stopping_criterion", "settings"]
+    for agent in (kerasrl.dqn, kerasrl.ppo, kerasrl.a2c, kerasrl.a3c):
+        assert list(inspect.signature(agent.learn).parameters) == names
 
 
 def test_the_settings_reference_is_current():

@@ -1,22 +1,21 @@
 """The `kerasrl` command and its exit statuses."""
 
 import argparse
-import logging as python_logging
 import re
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from absl import app, flags, logging
+from absl import app, flags
 
 import kerasrl
-from kerasrl.cli import evaluate, export, presets, record, train
+from kerasrl.cli import evaluate, export, presets, record, report, sweep, train
 from kerasrl.cli.flags import Parser
-from kerasrl.errors import InputError, TrainingError
+from kerasrl.errors import InputError, TrainingError, show_warnings
 from kerasrl.runs.signals import stop_for
 
-COMMANDS = (train, evaluate, record, export, presets)
+COMMANDS = (train, evaluate, record, export, sweep, report, presets)
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -49,9 +48,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _run(args: argparse.Namespace) -> None:
-    logging.set_verbosity(logging.WARNING)
-    handler = logging.get_absl_handler()
-    handler.setFormatter(python_logging.Formatter("Warning: %(message)s"))
+    show_warnings()
     args.command(args)
 
 

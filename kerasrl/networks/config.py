@@ -57,8 +57,9 @@ class NetworkConfig:
     input_scaling: str = setting(
         "unit",
         "unit divides bytes by 255. centered subtracts the mean frame of some random play and "
-        "divides bytes by 32. standard gives each input mean 0 and variance 1 over that play.",
-        choices=("unit", "centered", "standard"),
+        "divides bytes by 32. standard gives each input mean 0 and variance 1 over that play. "
+        "expanded, for RAM, adds each byte's sine and cosine and its change between frames.",
+        choices=("unit", "centered", "standard", "expanded"),
         needs=BUILT_IN,
     )
 
@@ -68,6 +69,12 @@ class NetworkConfig:
             if self.layer_norm and not self.hidden:
                 raise InputError("layer_norm needs dense layers after network=. Set hidden.")
             return
+        is_bytes = (len(spaces.frame_shape), spaces.dtype) == (1, "uint8")
+        if self.input_scaling == "expanded" and not is_bytes:
+            raise InputError(
+                "--input-scaling expanded needs a vector of bytes, such as --obs-type ram. "
+                "Use standard."
+            )
         if spaces.kind != "image":
             if given.get("torso", "mlp") != "mlp":
                 raise InputError(f"--torso {self.torso} needs images. Use --torso mlp.")

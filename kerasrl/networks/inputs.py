@@ -12,6 +12,9 @@ from kerasrl.seeding import generator
 
 CALIBRATION_ENVS, CALIBRATION_STEPS = 2, 800
 CENTERED_BYTE_SCALE = 32.0
+# A byte that never moved in random play may move later, and must not blow up then.
+BYTE_VARIANCE_FLOOR = 16.0
+WAVELENGTH, CHANGE_SCALE = 64, 8
 
 
 def observation_input(spaces: Spaces) -> keras.KerasTensor:
@@ -28,8 +31,11 @@ def scaled_inputs(
         x = _one_hot(x, spaces)
     elif config.input_scaling != "unit":
         seen = _random_play(task, seed) if examples is None else examples
-        frames = seen[:, -1] if spaces.stack else seen
-        x = _calibrated(ops.cast(x, "float32"), frames, config.input_scaling)
+        if config.input_scaling == "expanded":
+            x = _expanded(x, seen, spaces)
+        else:
+            frames = seen[:, -1] if spaces.stack else seen
+            x = _calibrated(ops.cast(x, "float32"), frames, config.input_scaling)
     else:
         x = ops.cast(x, "float32")
         x = layers.Rescaling(1 / 255)(x) if spaces.dtype == "uint8" else x
@@ -72,11 +78,41 @@ def _calibrated(x: keras.KerasTensor, frames: np.ndarray, scaling: str) -> keras
     if scaling == "centered":
         variance = np.full(frames.shape[1:], CENTERED_BYTE_SCALE**2 if is_bytes else 1.0)
     else:
-        # An input that never moved in random play may move later, and must not blow up then.
-        variance = frames.var(axis=0, dtype=np.float32) + (16.0 if is_bytes else 1e-4)
-    layer = layers.Normalization(axis=tuple(range(1 - frames.ndim, 0)))
+        variance = frames.var(axis=0, dtype=np.float32) + (
+            BYTE_VARIANCE_FLOOR if is_bytes else 1e-4
+        )
+    return _normalized(x, frames, variance)
+
+
+def _expanded(x: keras.KerasTensor, seen: np.ndarray, spaces: Spaces) -> keras.KerasTensor:
+    """Each byte as its value, its place on a short wave, and its change from frame to frame.
+
+    Standardised, the few units that decide a game are a sliver of a byte's range. The wave and
+    the changes show them at full size.
+    """
+    size = spaces.frame_shape[0]
+
+    def expand(observations: keras.KerasTensor) -> keras.KerasTensor:
+        frames = layers.Flatten()(ops.cast(observations, "float32"))
+        latest = frames[:, -size:]
+        phase = latest * (2 * np.pi / WAVELENGTH)
+        parts = [latest, ops.sin(phase), ops.cos(phase)]
+        if spaces.stack:
+            parts.append(ops.tanh((frames[:, size:] - frames[:, :-size]) / CHANGE_SCALE))
+        return ops.concatenate(parts, axis=1)
+
+    examples = ops.convert_to_numpy(expand(seen))
+    variance = np.ones(examples.shape[1], np.float32)
+    variance[:size] = examples[:, :size].var(axis=0) + BYTE_VARIANCE_FLOOR
+    return _normalized(expand(x), examples, variance)
+
+
+def _normalized(
+    x: keras.KerasTensor, examples: np.ndarray, variance: np.ndarray
+) -> keras.KerasTensor:
+    layer = layers.Normalization(axis=tuple(range(1 - examples.ndim, 0)))
     x = layer(x)
-    layer.set_weights([frames.mean(axis=0), variance, np.array(len(frames))])
+    layer.set_weights([examples.mean(axis=0), variance, np.array(len(examples))])
     layer.finalize_state()
     return x
 

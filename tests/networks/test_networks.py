@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from kerasrl import InputError
+from kerasrl import InputError, load
 from kerasrl.agents.actor_critic.learner import build_network
 from kerasrl.agents.dqn.learner import Learner
 from kerasrl.networks.heads.categorical import CategoricalHead
@@ -66,6 +66,23 @@ def test_calibrated_inputs(scaling, deviation):
         np.arange(256, dtype=np.uint8)[:, None].repeat(5, 1)
     )
     assert (np.mean(scaled), np.std(scaled)) == pytest.approx((0, deviation), abs=0.1)
+
+
+def test_expanded_bytes_by_hand_and_after_saving():
+    """Against bytes that were always 0, for which the sine is 0 and the cosine 1."""
+    config, task = resolved(env="Pong", config="ram_quick", hidden=[4])
+    agent = Learner(config, task, examples=np.zeros((3, 2, 128), np.uint8))
+    observation = np.zeros((1, 2, 128), np.uint8)
+    observation[0, :, 5] = 24, 16
+    features = np.reshape(agent.network.inputs(observation), (4, 128))
+    np.testing.assert_allclose(features[:, 5], [16 / 4, 1, -1, np.tanh(-1)], atol=1e-6)
+    assert not np.delete(features, 5, axis=1).any()
+    agent.policy.save("ram.keras")
+    found, expected = (
+        policy.model({"observation": observation})["q_values"]
+        for policy in (load("ram.keras"), agent.policy)
+    )
+    np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize(

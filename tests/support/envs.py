@@ -145,11 +145,14 @@ class Noise(gym.Env):
 
 
 class Gated(Treadmill):
-    """Crawls while the file that $GATE names exists, so that a test can catch its run midway."""
+    """After 30 steps it crawls while the file $GATE exists, so a test can catch it midway."""
+
+    taken = 0
 
     def step(self, action):
-        if os.path.exists(os.environ["GATE"]):
-            time.sleep(0.03)
+        self.taken += 1
+        if self.taken > 30 and os.path.exists(os.environ["GATE"]):
+            time.sleep(0.3)
         return super().step(action)
 
 

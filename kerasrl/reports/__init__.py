@@ -1,0 +1,1 @@
+"""One page that compares many runs."""

@@ -1,0 +1,126 @@
+"""What a report knows of each run. Whatever is wrong with one is recorded, not raised."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerasrl.agents import AGENTS
+from kerasrl.errors import InputError
+from kerasrl.runs.folder import RunFolder, saved_step_of
+from kerasrl.runs.marker import MARKER, read_marker
+from kerasrl.runs.progress import RECENT_GAMES
+from kerasrl.settings.files import read_table
+
+_SIGNS_OF_A_RUN = {"args.json", "episodes.csv", "scores.txt", "checkpoints", MARKER}
+
+
+class Log(NamedTuple):
+    steps: np.ndarray
+    seconds: np.ndarray
+    scores: np.ndarray
+
+
+EMPTY = Log(*np.empty((3, 0)))
+
+
+@dataclasses.dataclass
+class Record:
+    folder: Path
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    status: str = "damaged"
+    note: str = ""
+    step: int = 0
+    games: Log = EMPTY
+    evaluations: Log = EMPTY
+    group: str = ""
+
+    @property
+    def game(self) -> str:
+        return str(self.settings.get("env", ""))
+
+    @property
+    def final(self) -> tuple[float, str] | None:
+        """A finished run's score, and where it comes from."""
+        if self.status != "finished":
+            return None
+        if len(self.evaluations.steps) and self.evaluations.steps[-1] >= self.settings["num_steps"]:
+            return float(self.evaluations.scores[-1]), "last evaluation"
+        if len(last := self.games.scores[-RECENT_GAMES:]):
+            return float(last.mean()), "last training games"
+        return None
+
+
+def read_records(places: Iterable[Path]) -> list[Record]:
+    folders: dict[Path, Path] = {}
+    for place in places:
+        if not place.is_dir():
+            raise InputError(f"{place} is not a folder. Give a run's folder, or one with runs.")
+        if not (found := list(_runs_under(place))):
+            raise InputError(f"{place} is not a run's folder, and has no runs in it.")
+        folders = {folder.resolve(): folder for folder in found} | folders
+    return [_read(folder) for folder in sorted(folders.values())]
+
+
+def _runs_under(place: Path) -> Iterator[Path]:
+    seen = set()
+    for folder, folders, files in os.walk(place, followlinks=True):
+        is_new = os.path.realpath(folder) not in seen
+        seen.add(os.path.realpath(folder))
+        is_run = _SIGNS_OF_A_RUN & {*folders, *files}
+        if is_run and is_new:
+            yield Path(folder)
+        if is_run or not is_new:
+            folders.clear()
+
+
+def _read(path: Path) -> Record:
+    record, marker, folder = Record(path), read_marker(path), RunFolder(path, to_write=False)
+    has_begun = folder.args.exists() or folder.has_results()
+    try:
+        settings = read_table(folder.args) if has_begun or not marker else marker["settings"]
+        if str(settings.get("agent")) not in AGENTS or type(settings.get("num_steps")) is not int:
+            raise InputError(f"{folder.args} does not hold a run's settings.")
+        # A sweep may have raised the target of a run that it has not come to yet.
+        planned = marker.get("settings", {}).get("num_steps", 0)
+        record.settings = settings | {"num_steps": max(settings["num_steps"], planned)}
+        if has_begun:
+            record.games = _log(folder.episodes, ",", ("step", "seconds", "score"))
+            record.evaluations = _log(folder.scores, "\t", ("steps", "elapsed", "mean"))
+    except InputError as error:
+        record.note = str(error)
+        return record
+
+    target, status = record.settings["num_steps"], marker.get("status")
+    reached = max([saved_step_of(path), *record.evaluations.steps[-1:]])
+    if status == "finished" and has_begun:  # on another node, its checkpoints may have stayed there
+        reached = max(reached, planned)
+    record.step = int(max([reached, *record.games.steps[-1:]]))
+    if reached >= target:
+        record.status = "finished"
+        record.note = "" if record.final else "No game ended, so it has no score."
+    elif status == "failed":
+        record.status, record.note = "failed", str(marker["message"])
+    else:
+        record.status = "unfinished" if has_begun else "not started"
+    return record
+
+
+def _log(path: Path, delimiter: str, names: tuple[str, str, str]) -> Log:
+    try:
+        # What follows the last line break is a row still being written.
+        header, *rows = path.read_text(encoding="utf-8-sig").split("\n")[:-1]
+        columns = [header.split(delimiter).index(name) for name in names]
+        if not any(rows):
+            return EMPTY
+        table = np.loadtxt(rows, delimiter=delimiter, usecols=columns, ndmin=2)
+        if not np.isfinite(table).all():
+            raise ValueError
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError:
+        raise InputError(f"{path} is not a table of finite numbers under its header.") from None
+    return Log(*table.T)

@@ -1,0 +1,28 @@
+"""One run of a sweep, and how it ended."""
+
+import dataclasses
+from typing import Any, Literal, NamedTuple
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """All that another machine needs to train it. Every field is plain JSON."""
+
+    name: str  # of its folder
+    agent: str
+    config: dict[str, Any]  # the contents of its preset or config file
+    settings: dict[str, Any]  # which beat those
+    resolved: dict[str, Any]  # as args.json will have them
+    cpus: int
+    gpus: float
+    memory: int
+
+    @property
+    def num_steps(self) -> int:
+        return int(self.resolved["num_steps"])
+
+
+class Outcome(NamedTuple):
+    status: Literal["finished", "failed", "stopped"]
+    message: str = ""
+    was_killed: bool = False  # from outside, so that another try may work

@@ -1,0 +1,28 @@
+import contextlib
+import json
+from pathlib import Path
+
+import psutil
+
+from tests.support.runs import TINY_DQN
+
+GATED, FALLS = (f"tests.support.envs:{name}-v0" for name in ("Gated", "Falls"))
+STEPS = 240
+
+
+def write_sweep(grid, **settings):
+    top = TINY_DQN | {"agent": "dqn", "head": "scalar", "num_steps": STEPS, "learning_freq": 20}
+    top |= {"save_freq": 30, "quiet": False} | settings
+    lines = [[f"{key} = {json.dumps(x)}" for key, x in table.items()] for table in (top, grid)]
+    Path("sweep.toml").write_text("\n".join([*lines[0], "[grid]", *lines[1]]))
+
+
+def kill_family(pid):
+    """All are frozen first, so that none lives to react."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        family = [parent, *parent.children(recursive=True)]
+        for act in (psutil.Process.suspend, psutil.Process.kill):
+            for member in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    act(member)

@@ -1,0 +1,78 @@
+"""A real Ray cluster and a real storage server, on loopback."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+
+from kerasrl.reports.records import read_records
+from kerasrl.runs.addresses import Address
+from kerasrl.runs.remote import Remote
+from tests.support.runs import background, command, rows, user_environment, wait_until
+from tests.support.servers import S3, free_port
+from tests.support.sweeps import GATED, STEPS, kill_family, write_sweep
+
+
+@pytest.fixture
+def cluster(monkeypatch, tmp_path):
+    """Gives its address, and the process of the node that is not the head."""
+    monkeypatch.setenv("GATE", str(tmp_path / "gate"))
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", uuid.uuid4().hex)
+    # The rest keeps Ray on this machine.
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # else it swaps 127.0.0.1 out
+    monkeypatch.setenv("RES_OPTIONS", "attempts:0")  # no DNS queries
+    # Without this file it asks the clouds' metadata servers where it is, even with statistics off.
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    # The paths of its sockets must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        monkeypatch.setenv("RAY_TMPDIR", folder)
+        words = [sys.executable, "-m", "tests.support.cluster"]
+        with subprocess.Popen(words, env=user_environment(), stdout=subprocess.PIPE) as nodes:
+            try:
+                address, pid = nodes.stdout.readline().decode().split()
+                yield address, int(pid)
+            finally:
+                kill_family(nodes.pid)
+
+
+def test_a_run_whose_node_dies_goes_on_from_its_remote_checkpoint(cluster):
+    (address, doomed), storage, gate = cluster, S3(), Path("gate")
+    assert address.startswith("127.0.0.1:")
+    gate.touch()
+    write_sweep(
+        {"seed": [1, 2]}, env=GATED, remote="s3://study/x", remote_endpoint=storage.endpoint
+    )
+    words = ["sweep.toml", "--save-dir", "study", "--ray", address, "--node-dir", "$DISK"]
+
+    with contextlib.ExitStack() as stack:
+        storage.start()
+        stack.callback(storage.stop)
+        sweep = stack.enter_context(background("sweep", *words))
+        wait_until(lambda: any(Path("doomed").glob("*/checkpoints")), sweep)
+        (name,) = (path.name for path in Path("doomed").iterdir())
+        remote = Remote(Address("s3", f"study/x/{name}", storage.endpoint))
+        wait_until(lambda: any(int(saved[5:]) for saved in remote.manifests()), sweep, pause=0.3)
+        kill_family(doomed)
+        gate.unlink()
+        assert sweep.wait(240) == 0, Path("trainer.log").read_text()
+
+    log = Path("study", name, "train.log").read_text()
+    assert f"Resuming {Path('head', name).absolute()} from step" in log and "step 0\n" not in log
+    for run in ("study/seed-1", "study/seed-2"):
+        assert [int(row[0]) for row in rows(f"{run}/episodes.csv")[1:]] == [*range(2, STEPS + 1, 2)]
+        assert Path(run, "final.keras").exists()
+    assert [record.status for record in read_records([Path("study")])] == ["finished"] * 2
+
+
+def test_an_address_without_a_cluster_is_reported_at_once(capsys):
+    write_sweep({"seed": [1]}, env="CartPole-v1")
+    port = free_port()
+    result = command(capsys, "sweep", "sweep.toml", "--save-dir", "x", "--ray", f"127.0.0.1:{port}")
+    assert result.status == 1 and "no Ray cluster" in result.err and not Path("x").exists()

@@ -1,0 +1,34 @@
+import signal
+from pathlib import Path
+
+from tests.support.runs import ROOT, background, command, rows, saved_step, wait_until
+from tests.support.sweeps import FALLS, GATED, STEPS, write_sweep
+
+
+def test_a_sweep_is_stopped_resumed_past_a_failure_and_skips_what_is_finished(capsys, monkeypatch):
+    monkeypatch.setenv("GATE", "gate")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    write_sweep({"env": [GATED, FALLS]})
+    Path("gate").touch()
+    words = ["sweep", "sweep.toml", "--save-dir", "my study"]
+    with background(*words, "--jobs", 1) as sweep:
+        wait_until(lambda: any(Path("my study").glob("*/checkpoints/step-*30")), sweep)
+        sweep.send_signal(signal.SIGINT)
+        assert sweep.wait(60) == 130
+    falls, gated = sorted(Path("my study").iterdir())
+    step = saved_step(gated)
+    assert 30 <= step < STEPS and [path.name for path in falls.iterdir()] == ["sweep.json"]
+
+    Path("gate").unlink()
+    result = command(capsys, *words)
+    good, bad = result.out.splitlines()[1:]
+    assert result.status == 1 and "1 of 2 runs failed" in result.err
+    assert good.endswith("finished") and "failed: " in bad and "the robot fell over" in bad
+    log = (gated / "train.log").read_text()
+    assert f"from step {step:,}" in log and (gated / "saved_model/policy.json").exists()
+    assert [int(row[0]) for row in rows(gated / "episodes.csv")[1:]] == [*range(2, STEPS + 1, 2)]
+
+    result = command(capsys, *words, "--index", 0)
+    assert result.status == 0 and len(result.out.splitlines()) == 2
+    assert (gated / "train.log").read_text() == log
+    assert command(capsys, *words, "--index", 2).status == 2
