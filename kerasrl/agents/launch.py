@@ -89,12 +89,19 @@ def settle(
     given: dict[str, Any],
     **own: Any,
 ) -> tuple[RunConfig, Task]:
-    """`given` over `from_file` over the agent's defaults, settled against the environment."""
-    inherited = read_layer(kind, kind(**(from_file | given)).inherited())
-    config = kind(**(from_file | inherited | given), **own)
+    """The layered settings, settled against the environment."""
+    config = layered(kind, from_file, given, **own)
     task = open_task(config, env)
     config.settle(task, given)
     return config, task
+
+
+def layered(
+    kind: type[RunConfig], from_file: dict[str, Any], given: dict[str, Any], **own: Any
+) -> RunConfig:
+    """`given`, over what another run hands down, over `from_file`, over the agent's defaults."""
+    inherited = read_layer(kind, kind(**(from_file | given)).inherited())
+    return kind(**(from_file | inherited | given), **own)
 
 
 def read_file_layer(agent: str, config: ConfigSource, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from kerasrl.agents import AGENTS, config_type
 from kerasrl.cli.flags import add_settings, given_settings
 from kerasrl.errors import InputError
 from kerasrl.settings.fields import flag
+from kerasrl.settings.layers import read_layer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,15 +37,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from kerasrl.agents.launch import launch, read_file_layer
+    from kerasrl.agents.launch import launch, layered, read_file_layer
 
     given = given_settings(args, config_type(args.agent))
     for name, label in config_type(args.agent).positional:
         if (value := getattr(args, label)) is not None and given.setdefault(name, value) != value:
             raise InputError(f"{label} and {flag(name)} differ. Give one of them.")
-    said = read_file_layer(args.agent, args.config, {}) | given
-    folder = said.get("save_dir") or os.environ.get("OPENAI_LOGDIR")
-    folder = folder or _new_folder(args.agent, said.get("env", config_type(args.agent)().env))
+    typed = read_layer(config_type(args.agent), given)
+    said = layered(config_type(args.agent), read_file_layer(args.agent, args.config, typed), typed)
+    folder = said.save_dir or os.environ.get("OPENAI_LOGDIR") or _new_folder(args.agent, said.env)
     progress = launch(args.agent, None, args.config, {"save_dir": folder} | given)
     print(f"Trained for {progress.step:,} steps in {progress.seconds:,.0f} s.")
     if evaluation := progress.evaluation:

@@ -50,7 +50,8 @@ class AtariTask(Task):
         training: bool = False,
     ) -> BatchedEnv:
         levels = self._levels()
-        if self.config.obs_type == "pixels" and camera is None and not window and levels is None:
+        is_plain = self.config.obs_type == "pixels" and levels is None
+        if is_plain and threads and camera is None and not window:
             native = NativeAtari(self.rom, self.config, num_envs, rng, threads)
             return BatchedEnv(native, self.spaces, num_envs)
         games = Consoles(self.rom, self.config, self.spaces, num_envs, rng, camera, window, levels)

@@ -33,7 +33,8 @@ class Task(abc.ABC):
     ) -> BatchedEnv:
         """New games, seeded from `rng`.
 
-        `window` shows an Atari game on screen. Only `training` may use the user's own instance.
+        With 0 `threads` they run in the caller's. `window` shows an Atari game on screen. Only
+        `training` may use the user's own instance.
         """
 
     @abc.abstractmethod

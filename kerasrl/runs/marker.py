@@ -20,7 +20,9 @@ def read_marker(folder: Path) -> dict[str, Any]:
     """Empty if there is none that can be read: the run's own files then have the last word."""
     try:
         marker = json.loads((folder / MARKER).read_bytes())
-        is_whole = isinstance(marker["settings"], dict) and {"status", "message"} <= marker.keys()
+        is_whole = type(marker["settings"]["num_steps"]) is int and {"status", "message"} <= {
+            *marker
+        }
     except (OSError, ValueError, KeyError, TypeError):
         return {}
     return dict(marker) if is_whole else {}

@@ -14,7 +14,7 @@ class Cell:
     settings: dict[str, Any]  # which beat those
     resolved: dict[str, Any]  # as args.json will have them
     cpus: int
-    gpus: float
+    gpus: float | None  # None if the file does not say
     memory: int
 
     @property

@@ -78,10 +78,10 @@ class RayRunner:
             raise _unreachable(address, str(error).splitlines()[0]) from None
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         for cell in cells:
-            wanted = {"CPU": cell.cpus, "GPU": cell.gpus, "memory": cell.memory}
+            wanted = {"CPU": cell.cpus, "GPU": cell.gpus or 0, "memory": cell.memory}
             if not any(all(node.get(k, 0) >= x for k, x in wanted.items()) for node in nodes):
                 say(
-                    f"No node has the {cell.cpus} CPUs, {cell.gpus:g} GPUs and "
+                    f"No node has the {cell.cpus} CPUs, {cell.gpus or 0:g} GPUs and "
                     f"{cell.memory / 1e9:.1f} GB that {cell.name} needs. It waits for one to join."
                 )
                 break
@@ -106,7 +106,7 @@ class RayRunner:
             task.options(
                 name=cell.name,
                 num_cpus=cell.cpus,
-                num_gpus=cell.gpus,
+                num_gpus=cell.gpus or 0,
                 memory=cell.memory,
                 max_retries=RETRIES,
                 retry_exceptions=[KilledError],

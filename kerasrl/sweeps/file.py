@@ -21,7 +21,7 @@ resource = group("Resources")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Resources:
     cpus: int | None = resource(None, "Default: the run's threads.", minimum=1, maximum=1024)
-    gpus: float = resource(0.0, "A fraction shares a GPU.", minimum=0, maximum=1)
+    gpus: float | None = resource(None, "A fraction shares a GPU.", minimum=0, maximum=1)
     memory_gb: float | None = resource(None, "Default: estimated from the settings.", above=0)
 
 

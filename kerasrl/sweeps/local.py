@@ -49,13 +49,13 @@ class Machine:
         if is_full or sum(each.memory for each in cells) > self._memory:
             return None
         gpu = min(self._gpus, key=self._load) if cell.gpus else None
-        if gpu and self._load(gpu) + cell.gpus > 1 + 1e-9:
+        if gpu and self._load(gpu) + (cell.gpus or 0) > 1 + 1e-9:
             return None
         self.taken.append(Place(cell, gpu))
         return self.taken[-1]
 
     def _load(self, gpu: str) -> float:
-        return sum(place.cell.gpus for place in self.taken if place.gpu == gpu)
+        return sum(place.cell.gpus or 0 for place in self.taken if place.gpu == gpu)
 
 
 class LocalRunner:
@@ -85,9 +85,9 @@ class LocalRunner:
 
     def _start(self, place: Place, board: Board) -> None:
         cell = place.cell
+        variables = {} if cell.gpus is None else {"CUDA_VISIBLE_DEVICES": place.gpu or ""}
         try:
-            # As under Ray, a run sees only the GPU that it was given.
-            training = Training(cell, board.folder(cell), {"CUDA_VISIBLE_DEVICES": place.gpu or ""})
+            training = Training(cell, board.folder(cell), variables)
         except OSError as error:
             self._ended.put((place, Outcome("failed", f"It cannot start: {error}.")))
             return

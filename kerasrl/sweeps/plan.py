@@ -1,5 +1,6 @@
 """From a sweep file to its runs, each of them checked."""
 
+import collections
 import functools
 import hashlib
 import json
@@ -53,6 +54,9 @@ class Planner:
                 f"In {self._sweep.path}: {name} has no effect on any run: it needs "
                 f"{self._unused[name]}."
             )
+        name, count = collections.Counter(c.name.lower() for c in cells.values()).most_common(1)[0]
+        if count > 1:
+            raise InputError(f"In {self._sweep.path}: two runs would share the folder {name}.")
         if len(cells) < len(points):
             say(f"{len(points) - len(cells)} cells repeat another's settings, and are left out.")
         return list(cells.values())
@@ -77,6 +81,8 @@ class Planner:
         self._used |= given.keys() - unused.keys()
 
         values = to_json(config) | {"agent": agent, "config": point.get("config")}
+        if _letters(point.get("env", config.env)) != _letters(config.env):
+            values["env"] = point["env"]  # such as ALE/Pong-v5, which says more than Pong
         varied = [true_name(kind, key) or key for key in point]
         name = _name({key: values[key] for key in varied if key not in unused})
         given["save_dir"] = config.save_dir = str(self._save_dir / name)
@@ -107,6 +113,10 @@ class Planner:
         """A run's default is every core of its machine, which here it has to share."""
         name = config_type(agent).cores_setting
         return {name: from_file.get(name) or self._sweep.resources.cpus or 1} | given
+
+
+def _letters(name: Any) -> str:
+    return "".join(filter(str.isalnum, str(name).lower()))
 
 
 def _name(point: dict[str, Any]) -> str:

@@ -35,16 +35,18 @@ class Training:
             self._process.stdin.flush()
 
     def follow(self, on_step: Callable[[int], object]) -> Outcome:
-        """Wait for the end. It may be called again after an interruption."""
+        """Wait for the end. If that is interrupted, the process loses its pipe and exits."""
         process, error = self._process, ""
         assert process.stdin and process.stdout
-        for message in map(json.loads, process.stdout):
-            error = message.get("error", error)
-            if "step" in message:
-                on_step(message["step"])
-        status = process.wait()
-        with contextlib.suppress(BrokenPipeError), process.stdout:
-            process.stdin.close()
+        try:
+            for message in map(json.loads, process.stdout):
+                error = message.get("error", error)
+                if "step" in message:
+                    on_step(message["step"])
+            status = process.wait()
+        finally:
+            with contextlib.suppress(BrokenPipeError), process.stdout:
+                process.stdin.close()
         if status == 0:
             return Outcome("finished")
         if self._was_stopped and not error:

@@ -64,6 +64,11 @@ def test_a_setting_goes_only_where_it_has_an_effect_and_twins_run_once():
     assert cells[0].name == "prioritized-false"
 
 
+def test_two_protocols_of_one_game_get_two_folders():
+    cells = cells_of('agent = "a2c"\n[grid]\nenv = ["Pong", "pong", "Pong-v0"]')
+    assert [cell.name for cell in cells] == ["env-Pong", "env-Pong-v0"]
+
+
 def test_each_run_has_a_safe_name_an_address_and_its_resources():
     grid = 'agent = ["ppo", "a3c"]\nlr = ["0:1,50%:0", "0:1,50:0"]\n[resources]\ncpus = 3'
     cells = cells_of(f'config = "cartpole"\nnum_envs = 4\nremote = "s3://b1/x/"\n[grid]\n{grid}')

@@ -64,7 +64,8 @@ def _learn(
     network.set_state(job.network)
     # The step is in the seed so that a resumed or replaced worker plays new games.
     rng = generator(config.seed, "worker", index, shared.steps_of(-1) + shared.steps_of(index))
-    envs = job.task.make(1, rng, **_watchers(job, index, cleanup))
+    # Every core has a worker, so an emulator thread would add only the cost of waiting for it.
+    envs = job.task.make(1, rng, threads=0, **_watchers(job, index, cleanup))
     cleanup.callback(envs.close)
     actor, learner = Actor(config, network, envs, rng), LocalLearner(config, network)
     reported_at = 0.0
