@@ -26,6 +26,7 @@ LEVELS = TINY_DQN | {
     "seed": 5,
     "num_train_seeds": 3,
     "num_envs": 2,
+    "torso": "small",
     "screen_size": 16,
     "max_episode_steps": 40,
     "learning_freq": 20,
