@@ -16,7 +16,24 @@ class Game(NamedTuple):
     length: int  # in steps
     env_index: int
     step: int  # at which it ended, summed over all environments
-    level: float | None = None  # its sticky-action probability, if that is drawn for each game
+
+    @property
+    def level(self) -> float | None:
+        """Its sticky-action probability, if that is drawn for each game."""
+        return getattr(self, "_level", None)
+
+    def on_level(self, level: float | None) -> "Game":
+        if level is None:
+            return self
+        game = _GameOnLevel(*self)
+        game._level = level
+        return game
+
+
+class _GameOnLevel(Game):
+    """The level is no fifth field, since callbacks may unpack a game into four names."""
+
+    _level: float
 
 
 class Step(NamedTuple):
@@ -85,7 +102,7 @@ class BatchedEnv:
             stacks[index] = raw.frames[index]
             score, length = float(self._scores[index]), int(self._lengths[index])
             level = None if raw.levels is None else float(raw.levels[index])
-            games.append(Game(score, length, index, self._steps, level))
+            games.append(Game(score, length, index, self._steps).on_level(level))
             self._scores[index] = self._lengths[index] = 0
         self.observations = stacks
         ends = (raw.terminated, truncated, life_lost)

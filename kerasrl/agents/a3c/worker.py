@@ -82,7 +82,8 @@ def _learn(
         if games or time.monotonic() - reported_at > REPORT_SECONDS:
             metrics |= {"learning_rate": rate, "explained_variance": rollout.explained_variance()}
             ended_at = step + config.rollout_steps
-            parent.send(([g._replace(env_index=index, step=ended_at) for g in games], metrics))
+            games = [g._replace(env_index=index, step=ended_at).on_level(g.level) for g in games]
+            parent.send((games, metrics))
             reported_at = time.monotonic()
         shared.count(index, config.rollout_steps)
 
