@@ -7,7 +7,7 @@ import pytest
 
 import kerasrl
 from kerasrl.cli.main import make_parser
-from tests.support.runs import ROOT, python
+from tests.support.runs import ROOT, flags_of, python
 
 # A package may import only from those after it. Loose modules, such as errors, come last.
 LAYERS = [
@@ -67,14 +67,6 @@ def test_the_public_names():
     )
     assert kerasrl.__all__ == names.split()
     assert all(getattr(kerasrl, name) for name in kerasrl.__all__)
-
-
-def flags_of(parser, command="kerasrl"):
-    for action in parser._actions:
-        if isinstance(action.choices, dict):
-            for name, subparser in action.choices.items():
-                yield from flags_of(subparser, f"{command} {name}")
-    yield f"{command}: {' '.join(sorted(set(parser._option_string_actions) - {'-h', '--help'}))}"
 
 
 def test_the_public_flags():

@@ -59,6 +59,14 @@ def flags(settings):
     return words
 
 
+def flags_of(parser, command="kerasrl"):
+    for action in parser._actions:
+        if isinstance(action.choices, dict):
+            for name, subparser in action.choices.items():
+                yield from flags_of(subparser, f"{command} {name}")
+    yield f"{command}: {' '.join(sorted(set(parser._option_string_actions) - {'-h', '--help'}))}"
+
+
 def user_environment(**variables):
     """Without what starting TensorFlow in this process has set."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
