@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL ?= $(BIN)/python -m pip install
 AZURITE := .tools/node_modules/.bin/azurite-blob
 
-.PHONY: train test check setup
+.PHONY: train test quick check setup
 
 train: .venv/.base
 	$(BIN)/python bin/train_atari.py --config quick --env Pong $(FLAGS)
@@ -14,6 +14,10 @@ setup: .venv/.dev $(if $(shell command -v npm),$(AZURITE))
 
 test: setup
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(FLAGS)
+
+# Leaves out the tests that train at length or start processes.
+quick: .venv/.dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" $(FLAGS)
 
 check: .venv/.dev
 	$(BIN)/ruff check .

@@ -39,6 +39,7 @@ setup(
     install_requires=[
         "absl-py>=2.5.1",
         "ale-py>=0.12.1",
+        "cloudpickle>=3.1.3",
         "filelock>=4.7.0",
         "gymnasium>=1.4.0",
         "imageio-ffmpeg>=0.8.2",

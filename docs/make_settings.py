@@ -18,7 +18,8 @@ since one file may serve several variants. A config file is TOML or a run's `arg
 or UTF-16, of at most 1 MB. Settings marked ↻ may change when a run is resumed.
 
 In a config file, a table such as `[when.head.quantile]` holds settings that apply only when that
-setting has that value, whether from a flag, the file or its default.
+setting ends up with that value, whether from a flag, the file, its default or another setting:
+`--nb-atoms 1` makes the head scalar.
 
 A *step* is one decision in one environment, 4 frames on Atari. Every budget and period counts
 steps summed over all environments. A run ends at the first whole batch of steps, or rollout, that

@@ -6,17 +6,31 @@ from collections.abc import Iterable
 
 from absl import logging as absl_logging
 
+from kerasrl.redaction import redacted
 
-class InputError(ValueError):
+
+class _RedactedError(Exception):
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*(redacted(x) if isinstance(x, str) else x for x in arguments))
+
+
+class InputError(_RedactedError, ValueError):
     """A setting, file or environment was refused before any work was done."""
 
 
 class OtherSettingsError(InputError):
-    """The run to be resumed began with other settings."""
+    """The run to be resumed began with other settings, or under another version of them."""
+
+    settings_version: int
 
 
-class TrainingError(RuntimeError):
+class TrainingError(_RedactedError, RuntimeError):
     """A run could not go on. Its last checkpoint is intact."""
+
+
+def warn(message: str) -> None:
+    """Logs a warning, which is shown even in a quiet run."""
+    absl_logging.warning("%s", redacted(message))
 
 
 def show_warnings() -> None:
@@ -26,8 +40,22 @@ def show_warnings() -> None:
     absl_logging.get_absl_handler().setFormatter(logging.Formatter("Warning: %(message)s"))
 
 
+def reason_of(error: BaseException) -> str:
+    """Returns the cause of another library's error as a short phrase, to put in a message."""
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return " ".join(redacted(text).split())[:300].rstrip(".")
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.8) -> str | None:
+    """Returns the known word that `word` is a slip of the keys for, if there is one."""
+    word, by_lower_case = word.lower(), {name.lower(): name for name in known}
+    reordered = [name for name in by_lower_case if sorted(name) == sorted(word)]
+    matches = difflib.get_close_matches(word, by_lower_case, 1, cutoff)
+    matches = matches or difflib.get_close_matches(word, reordered, 1)
+    return by_lower_case[matches[0]] if matches else None
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the nearest known word, or nothing if none is near."""
-    by_lower_case = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
-    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+    """Returns a sentence that suggests the nearest known word, or nothing if none is near."""
+    match = nearest(word, known)
+    return f" Did you mean {match}?" if match else ""

@@ -2,7 +2,7 @@
 
 import math
 import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import psutil
@@ -10,6 +10,7 @@ import psutil
 from kerasrl.errors import InputError
 
 CGROUP = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 TENSORFLOW_BYTES = 1_000_000_000
 
 
@@ -20,36 +21,62 @@ class Memory(NamedTuple):
     what: str
     fix: str
 
+    @staticmethod
+    def total(*parts: "Memory") -> "Memory":
+        """Returns the sum, described by its largest part."""
+        return max(parts)._replace(size=sum(part.size for part in parts))
+
     def require(self) -> None:
         available = max(0, available_memory() - TENSORFLOW_BYTES)
         if self.size > available:
             raise InputError(
-                f"{self.what} needs {self.size / 1e9:,.1f} GB of memory, and "
+                f"With {self.what}, the run needs {self.size / 1e9:,.1f} GB of memory, and "
                 f"{available / 1e9:,.1f} GB is available beside TensorFlow. {self.fix}"
             )
 
 
 def available_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota = _numbers("cpu.max") or _numbers("cpu/cpu.cfs_quota_us") + _numbers(
-        "cpu/cpu.cfs_period_us"
-    )
-    if len(quota) == 2:
-        return min(cores or 1, math.ceil(quota[0] / quota[1]))
-    return cores or 1
+    quotas = [
+        _numbers(group / "cpu.max")
+        or _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        for group in _cgroups("cpu")
+    ]
+    return min([cores or 1, *(math.ceil(x[0] / x[1]) for x in quotas if len(x) == 2)])
 
 
 def available_memory() -> int:
     """Bytes that can still be allocated without swapping or being killed."""
     own = psutil.Process().memory_info().rss
-    limits = _numbers("memory.max") + _numbers("memory/memory.limit_in_bytes")
+    limits = [
+        limit
+        for group in _cgroups("memory")
+        for limit in _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+    ]
     return min([psutil.virtual_memory().available, *(limit - own for limit in limits)])
 
 
-def _numbers(name: str) -> list[int]:
+def _cgroups(controller: str) -> set[Path]:
+    """The folders of this process's control groups and all above them, whose limits all apply."""
+    # Version 2 has one tree, which has no name. Version 1 has one for each controller.
+    folders = {CGROUP, CGROUP / controller}
+    for line in _read(OWN_CGROUPS).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            tree = CGROUP / controller if controllers else CGROUP
+            group = PurePosixPath(name.lstrip("/"))
+            folders |= {tree / ancestor for ancestor in (group, *group.parents)}
+    return folders
+
+
+def _numbers(path: Path) -> list[int]:
     """The numbers in a cgroup file; none if it is missing or says "no limit"."""
-    try:
-        words = (CGROUP / name).read_text().split()
-    except OSError:
-        return []
+    words = _read(path).split()
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

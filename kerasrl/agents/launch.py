@@ -6,18 +6,25 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kerasrl.agents import config_type
-from kerasrl.compute.startup import device_name, start_tensorflow
+from kerasrl.compute.devices import choose_device, device_name
+from kerasrl.compute.startup import start_tensorflow, threads_in_use
+from kerasrl.console import expendable_output, say
 from kerasrl.envs.generic import Env
 from kerasrl.envs.lookup import open_task
 from kerasrl.envs.task import EnvSource, Task
-from kerasrl.errors import InputError
+from kerasrl.errors import InputError, warn
 from kerasrl.runs.config import RunConfig
-from kerasrl.runs.display import say
 from kerasrl.runs.progress import Callback, Progress, StoppingCriterion
 from kerasrl.runs.run import Run
 from kerasrl.settings.fields import settings_of
 from kerasrl.settings.files import read_config, with_fitting_edition
-from kerasrl.settings.layers import read_layer, read_with_variants, refuse_unused, unmet_needs
+from kerasrl.settings.layers import (
+    ConfigFile,
+    read_layer,
+    read_with_variants,
+    refuse_unused,
+    unmet_needs,
+)
 
 if TYPE_CHECKING:
     import keras
@@ -25,6 +32,7 @@ if TYPE_CHECKING:
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
+@expendable_output()
 def launch(
     agent: str,
     env: EnvSource | None,
@@ -43,21 +51,28 @@ def launch(
         raise InputError(f"optimizer= is for dqn. {agent} takes its optimizer's settings instead.")
     own = {"own_network": network is not None} | ({"own_optimizer": True} if optimizer else {})
 
-    def open_run(edition: ConfigSource) -> Run:
-        resolved, task = resolve(agent, env, edition, settings, **own)
+    def open_run(edition: ConfigSource, version: int) -> Run:
+        resolved, task = resolve(agent, env, edition, settings, settings_version=version, **own)
         resolved.memory(task).require()
         return Run(resolved, task, hooks, stopping_criterion)
 
     with with_fitting_edition(agent, config, open_run) as run:
         resolved = run.config
         start_tensorflow(resolved.threads, resolved.threads_per_op)
+        choose_device(resolved.device)
         resolved.fit_to_device(device_name())
-        if network is not None and resolved.save_dir:
-            from kerasrl.policy.policy import require_savable
+        if settings.get("threads") and threads_in_use() != resolved.threads:
+            warn("TensorFlow is running already, so threads applies to the emulator only.")
+        from kerasrl.compute.graphs import xla_allowed
+        from kerasrl.compute.optimizers import optimizer_config
 
-            require_savable(network)
+        run.own_torso = network
+        if optimizer is not None:
+            described = optimizer_config(optimizer, own_rate=resolved.lr is None)  # type: ignore[attr-defined]
+            run.own_optimizer = {"class": type(optimizer).__name__, **described}
         loop = importlib.import_module(f"kerasrl.agents.{agent}.loop")
-        loop.train(resolved, run, network, **({"optimizer": optimizer} if optimizer else {}))
+        with xla_allowed(resolved.xla):
+            loop.train(resolved, run, network, **({"optimizer": optimizer} if optimizer else {}))
     return run.progress
 
 
@@ -73,8 +88,7 @@ def resolve(
     if isinstance(env, str | os.PathLike):
         settings, env = {**settings, "env": env}, None
     given = read_layer(kind, settings)
-    from_file = read_file_layer(agent, config, given)
-    resolved, task = settle(kind, env, from_file, given, **own)
+    resolved, task, from_file = settle(kind, env, read_config_file(agent, config), given, **own)
     refuse_unused(resolved, given)
     # A file may serve many environments and variants, so it is not refused for what goes unused.
     defaults = settings_of(kind)
@@ -91,15 +105,33 @@ def resolve(
 def settle(
     kind: type[RunConfig],
     env: Env | Callable[[], Env] | None,
-    from_file: dict[str, Any],
+    file: ConfigFile,
     given: dict[str, Any],
     **own: Any,
-) -> tuple[RunConfig, Task]:
-    """The layered settings, settled against the environment."""
-    config = layered(kind, from_file, given, **own)
-    task = open_task(config, env)
-    config.settle(task, given)
-    return config, task
+) -> tuple[RunConfig, Task, dict[str, Any]]:
+    """Returns the settings settled against the environment, the task, and the file's layer.
+
+    A file's variants depend on resolved values, which depend on the variants. So settling is
+    repeated until the two agree, which is nearly always at once.
+    """
+    layers = [file.layer_as_written(kind, given)]
+    while True:
+        config = layered(kind, layers[-1], given, **own)
+        spellings = {"env": config.env} if env is None else {}
+        task = open_task(config, env)
+        config.settle(task, given)
+        layer = _layer_as_resolved(file, vars(config), spellings)
+        if layer == layers[-1] or config.settings_version == 1:
+            return config, task, layers[-1]
+        if layer in layers:
+            raise InputError("A [when] table of the config undoes its own condition. Remove it.")
+        layers.append(layer)
+
+
+def _layer_as_resolved(
+    file: ConfigFile, values: Mapping[str, Any], spellings: Mapping[str, Any]
+) -> dict[str, Any]:
+    return file.layer(lambda name, value: value in (values[name], spellings.get(name)))
 
 
 def layered(
@@ -110,9 +142,9 @@ def layered(
     return kind(**(from_file | inherited | given), **own)
 
 
-def read_file_layer(agent: str, config: ConfigSource, given: Mapping[str, Any]) -> dict[str, Any]:
+def read_config_file(agent: str, config: ConfigSource) -> ConfigFile:
     if config is None:
-        return {}
+        return ConfigFile({}, [])
     if not isinstance(config, str | os.PathLike | Mapping):
         raise InputError("config must be a preset's name, the path of a file, or a dict.")
     written = dict(config if isinstance(config, Mapping) else read_config(agent, config))
@@ -121,6 +153,6 @@ def read_file_layer(agent: str, config: ConfigSource, given: Mapping[str, Any]) 
         if (meant_for := str(written.pop(key)).lower()) != agent:
             raise InputError(f"{where} is for the agent {meant_for}, not {agent}.")
     try:
-        return read_with_variants(config_type(agent), written, given)
+        return read_with_variants(config_type(agent), written)
     except InputError as error:
         raise InputError(f"In {where}: {error}") from None

@@ -3,11 +3,11 @@
 import argparse
 import dataclasses
 import json
-import sys
 from typing import Any
 
 from kerasrl.cli.flags import add_settings
 from kerasrl.cli.playing import PlayConfig, add_model_arguments, open_player, playing
+from kerasrl.console import say
 from kerasrl.envs.batched import Game
 from kerasrl.envs.human import human_normalized
 from kerasrl.policy.play import evaluation_of, play_each_set
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     player = open_player(args, EvaluateConfig)
     config, task, policy = player.config, player.task, player.load_policy()
-    print(player.describe(), file=sys.stderr if args.json else sys.stdout, flush=True)
+    (say if args.json else print)(player.describe())
     rng = generator(config.seed, "evaluate")
     sets = play_each_set(policy, task, config.episodes, rng, config.threads, **player.choices())
     assert sets is not None

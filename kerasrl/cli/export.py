@@ -1,10 +1,11 @@
 """Write a run's policy as a SavedModel."""
 
 import argparse
+from pathlib import Path
 
 from kerasrl.cli.playing import add_model_arguments
 from kerasrl.errors import InputError
-from kerasrl.policy.files import load
+from kerasrl.policy.files import load, require_free_for_export
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    require_free_for_export(Path(args.out_dir).expanduser())
     policy = load(args.run, args.model)
     try:
         policy.export(args.out_dir)

@@ -6,9 +6,11 @@ from typing import Any, NoReturn
 
 from absl.flags import argparse_flags
 
-from kerasrl.errors import InputError, did_you_mean
+from kerasrl.errors import InputError
 from kerasrl.schedules import Schedule
 from kerasrl.settings.fields import Setting, flag, settings_of
+from kerasrl.settings.layers import spelled
+from kerasrl.settings.suggestions import suggestion_for
 
 _METAVARS = {
     int: "N",
@@ -38,9 +40,17 @@ class Parser(argparse_flags.ArgumentParser):
         for word in unknown:
             if word.startswith("--"):
                 name = word.partition("=")[0]
-                hint = did_you_mean(name, self._option_string_actions)
+                hint = self._suggestion_for(name)
                 raise InputError(f"There is no flag {name}.{hint or f' See {self.prog} --help.'}")
         return namespace, unknown
+
+    def _suggestion_for(self, unknown: str) -> str:
+        start = "--no-" if unknown.startswith("--no-") else "--"
+        known = [name for name in self._option_string_actions if name.startswith(start)]
+        names = [spelled(name.removeprefix(start)) for name in known]
+        return suggestion_for(
+            spelled(unknown.removeprefix(start)), names, lambda name: start + flag(name)[2:]
+        )
 
 
 def add_settings(parser: argparse.ArgumentParser, config_type: type) -> None:

@@ -3,7 +3,6 @@
 import argparse
 import atexit
 import gc
-import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from absl import app, flags
 import kerasrl
 from kerasrl.cli import evaluate, export, presets, record, report, sweep, train
 from kerasrl.cli.flags import Parser
+from kerasrl.console import expendable_stderr, say
 from kerasrl.errors import InputError, TrainingError, show_warnings
 from kerasrl.runs.signals import stop_for
 
@@ -23,14 +23,16 @@ COMMANDS = (train, evaluate, record, export, sweep, report, presets)
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, lambda number, frame: stop_for(number))
     atexit.register(gc.freeze)  # else Python takes a second to collect TensorFlow on its way out
-    try:
-        app.run(_run, ["kerasrl", *(sys.argv[1:] if argv is None else argv)], flags_parser=_parse)
-    except InputError as error:
-        _fail(2, error)
-    except (TrainingError, OSError) as error:
-        _fail(1, error)
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+    words = ["kerasrl", *(sys.argv[1:] if argv is None else argv)]
+    with expendable_stderr():
+        try:
+            app.run(_run, words, flags_parser=_parse)
+        except InputError as error:
+            _fail(2, error)
+        except (TrainingError, OSError) as error:
+            _fail(1, error)
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
 
 
 def make_parser() -> Parser:
@@ -56,7 +58,5 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _fail(status: int, error: Exception) -> NoReturn:
-    # An ACCOUNT:KEY:CONTAINER that was typed in the wrong place must not be echoed.
-    message = re.sub(r":[A-Za-z0-9+/=]{16,}:", ":***:", str(error))
-    print(f"kerasrl: {message}", file=sys.stderr)
+    say(f"kerasrl: {error}")
     sys.exit(status)

@@ -5,13 +5,17 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from kerasrl.compute.config import DeviceConfig
+from kerasrl.compute.devices import choose_device
 from kerasrl.compute.startup import start_tensorflow
+from kerasrl.envs.backend import FRAME_SKIP
 from kerasrl.envs.config import EnvConfig
-from kerasrl.errors import InputError
+from kerasrl.errors import InputError, warn
 from kerasrl.machine import available_cores
 from kerasrl.policy.files import MODELS, find_model, load, read_info
 from kerasrl.settings.fields import Need, group, settings_of
 from kerasrl.settings.layers import read_layer, refuse_unused
+from kerasrl.settings.versions import SETTINGS_VERSION
 
 if TYPE_CHECKING:
     from kerasrl.envs.task import Task
@@ -24,7 +28,7 @@ HAS_LOGITS = Need("a policy from a2c, ppo or a3c", lambda config: config.has_log
 
 
 @dataclasses.dataclass(kw_only=True)
-class PlayConfig:
+class PlayConfig(DeviceConfig):
     is_atari: bool = False
     has_logits: bool = False
 
@@ -68,7 +72,11 @@ class Player(NamedTuple):
 
     def load_policy(self) -> "Policy":
         start_tensorflow(self.config.threads)
-        return load(self.file)
+        choose_device(self.config.device)
+        from kerasrl.compute.graphs import xla_allowed
+
+        with xla_allowed(self.config.xla):
+            return load(self.file)
 
     def choices(self) -> dict[str, Any]:
         """How `play` is to choose actions."""
@@ -94,8 +102,6 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def open_player(args: argparse.Namespace, config_type: type[PlayConfig]) -> Player:
     """The model's own protocol, with the flags over it."""
-    from kerasrl.envs.lookup import open_task
-
     file = find_model(Path(args.run), args.model)
     info = read_info(file)
     given = read_layer(
@@ -106,18 +112,13 @@ def open_player(args: argparse.Namespace, config_type: type[PlayConfig]) -> Play
             f"{file} was trained on an environment passed in from Python ({info['env']}). Name it "
             "with --env MODULE:ID, or use kerasrl.load from Python."
         )
+    task = _open_task(info, given)
     own: dict[str, Any] = {name: info[name] for name in ("eval_epsilon", "eval_sample")}
     own["threads"] = available_cores()
     config = config_type(
-        **(own | given),
-        is_atari="obs_type" in info,
-        has_logits=info["agent"] != "dqn",
+        **(own | given), is_atari=task.rom is not None, has_logits=info["agent"] != "dqn"
     )
     refuse_unused(config, given)
-    if "sticky_actions" in given and given.setdefault("levels", False):
-        raise InputError("--levels sets the sticky actions. Drop it or --sticky-actions.")
-    protocol = {name: (info | given).get(name) for name in settings_of(EnvConfig)}
-    task = open_task(EnvConfig(**read_layer(EnvConfig, protocol)))
     found = (list(task.spaces.shape), task.spaces.num_actions)
     expected = (info["observation_shape"], len(info["action_meanings"]))
     if found != expected:
@@ -126,3 +127,33 @@ def open_player(args: argparse.Namespace, config_type: type[PlayConfig]) -> Play
             f"was made for {expected[0]} and {expected[1]}. Choose another --env."
         )
     return Player(config, task, file)
+
+
+def _open_task(info: dict[str, Any], given: dict[str, Any]) -> "Task":
+    """Flags beat what the name after --env implies, which beats the model's own protocol."""
+    from kerasrl.envs.gym_task import GymTask
+    from kerasrl.envs.lookup import open_task
+    from kerasrl.envs.names import find_game
+
+    if "sticky_actions" in given and given.get("levels"):
+        raise InputError("--levels sets the sticky actions. Drop it or --sticky-actions.")
+    game = find_game(given["env"]) if "env" in given else None
+    implied = (
+        {} if not game or game.sticky_actions is None else {"sticky_actions": game.sticky_actions}
+    )
+    protocol = info | implied | given
+    if "sticky_actions" in implied | given:
+        protocol["levels"] = given.get("levels", False)
+    version = SETTINGS_VERSION
+    is_atari = game is not None or ("obs_type" in info and "env" not in given)
+    if not is_atari and "max_episode_steps" not in given:
+        if "replaces_time_limit" not in info:
+            version = 1
+        elif not info["replaces_time_limit"]:
+            protocol["max_episode_steps"] = None
+    if is_atari and info["frame_skip"] not in (None, FRAME_SKIP):
+        warn(f"The model was trained with a frame skip of {info['frame_skip']}, not {FRAME_SKIP}.")
+    settings = read_layer(EnvConfig, {name: protocol.get(name) for name in settings_of(EnvConfig)})
+    config = EnvConfig(**settings, settings_version=version)
+    # The id of a Gymnasium environment never stands for the Atari game of that name.
+    return open_task(config) if is_atari else GymTask(None, config)

@@ -1,11 +1,13 @@
 """Train every run of a grid, here or on a Ray cluster. Run it again to resume."""
 
 import argparse
+import contextlib
 import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kerasrl.cli.flags import add_settings, given_settings
+from kerasrl.console import expendable_output
 from kerasrl.errors import InputError, TrainingError
 from kerasrl.extras import require_extra
 from kerasrl.runs.signals import StopSignals, stop_for
@@ -60,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
     refuse_unused(config, given)
     if config.ray:
         require_extra("ray", "ray", "--ray")
-    sweep = read_sweep(args.file)
+    sweep = read_sweep(args.file.expanduser())
     if not isinstance(folder := config.save_dir or sweep.top.get("save_dir"), str):
         raise InputError("Give --save-dir, the folder that is to hold the runs.")
     save_dir = RunFolder(folder).path
@@ -71,7 +73,8 @@ def run(args: argparse.Namespace) -> None:
         cells = [cells[config.index]]
     board = Board(cells, save_dir)
     signal = None if config.dry_run else _train(board, config)
-    _print_table(board, config.index or 0)
+    with contextlib.nullcontext() if config.dry_run else expendable_output():
+        _print_table(board, config.index or 0)
     if signal:
         stop_for(signal)
     if failed := sum(board.status(cell) == "failed" for cell in cells):
@@ -82,6 +85,7 @@ def _train(board: "Board", config: SweepConfig) -> int | None:
     """Gives the signal that stopped it, if one did."""
     if not board.to_do():
         return None
+    board.require_idle()
     runner, signals = _runner(board, config), StopSignals()
     signals.hold()
     try:

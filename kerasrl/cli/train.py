@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kerasrl.agents import AGENTS, config_type
 from kerasrl.cli.flags import add_settings, given_settings
+from kerasrl.console import expendable_output, format_score
 from kerasrl.errors import InputError
 from kerasrl.settings.fields import flag
 from kerasrl.settings.layers import read_layer
@@ -36,23 +37,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add_settings(trainer, config_type(agent))
 
 
+@expendable_output()
 def run(args: argparse.Namespace) -> None:
-    from kerasrl.agents.launch import launch, layered, read_file_layer
+    from kerasrl.agents.launch import launch, layered, read_config_file
 
     given = given_settings(args, config_type(args.agent))
     for name, label in config_type(args.agent).positional:
         if (value := getattr(args, label)) is not None and given.setdefault(name, value) != value:
             raise InputError(f"{label} and {flag(name)} differ. Give one of them.")
-    typed = read_layer(config_type(args.agent), given)
-    said = layered(config_type(args.agent), read_file_layer(args.agent, args.config, typed), typed)
+    kind = config_type(args.agent)
+    typed = read_layer(kind, given)
+    from_file = read_config_file(args.agent, args.config).layer_as_written(kind, typed)
+    said = layered(kind, from_file, typed)
     folder = said.save_dir or os.environ.get("OPENAI_LOGDIR") or _new_folder(args.agent, said.env)
     progress = launch(args.agent, None, args.config, {"save_dir": folder} | given)
     print(f"Trained for {progress.step:,} steps in {progress.seconds:,.0f} s.")
     if evaluation := progress.evaluation:
-        print(f"Mean score over {len(evaluation.scores)} evaluation games: {evaluation.mean:.1f}")
+        games, mean = len(evaluation.scores), format_score(evaluation.mean)
+        print(f"Mean score over {games} evaluation games: {mean}")
         if held_out := evaluation.held_out:
-            print(f"On held-out levels: {held_out.mean:.1f}, a gap of {evaluation.gap:.1f}")
-    print(f"Run folder: {folder}")
+            gap = format_score(evaluation.mean - held_out.mean)
+            print(f"On held-out levels: {format_score(held_out.mean)}, a gap of {gap}")
+    print(f"Run folder: {folder}", flush=True)
 
 
 def _new_folder(agent: str, env: str) -> str:

@@ -28,7 +28,20 @@ WHOLE_BLOCKS = Need(
 
 
 @dataclasses.dataclass(kw_only=True)
-class SpeedConfig:
+class DeviceConfig:
+    device: str = speed(
+        "auto",
+        "Where to compute. auto takes a GPU if TensorFlow can use one.",
+        choices=("auto", "cpu", "gpu"),
+        may_change=True,
+    )
+    xla: bool = speed(
+        True, "Compile with XLA where that is faster. Turn it off if XLA fails.", may_change=True
+    )
+
+
+@dataclasses.dataclass(kw_only=True)
+class SpeedConfig(DeviceConfig):
     threads: int | None = speed(
         None,
         "Threads for TensorFlow, and for the emulator. Default: the cores available.",

@@ -1,17 +1,47 @@
 """Turning Python functions of tensors into graphs that are traced once."""
 
-from collections.abc import Callable
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from absl import logging
 
 from kerasrl.compute.calls import Call, direct_call
-from kerasrl.compute.startup import device_name
+from kerasrl.compute.devices import device_name
+from kerasrl.compute.keras_globals import default_keras_settings
+from kerasrl.errors import InputError, reason_of, warn
 
 Function = Callable[..., Any]
+
+_XLA_ALLOWED = contextvars.ContextVar("xla_allowed", default=True)
+# How TensorFlow reports an op that XLA lacks, and a compiler or libdevice that it cannot find.
+_XLA_ERRORS = (
+    tf.errors.InvalidArgumentError,
+    tf.errors.UnimplementedError,
+    tf.errors.InternalError,
+    tf.errors.UnknownError,
+    tf.errors.NotFoundError,
+    tf.errors.FailedPreconditionError,
+)
+
+
+@contextlib.contextmanager
+def xla_allowed(is_allowed: bool) -> Iterator[None]:
+    """Applies `--xla` to the graphs that are made inside. Refuses it if XLA does not work here."""
+    token = _XLA_ALLOWED.set(is_allowed)
+    try:
+        if is_allowed:
+            _require_working_xla()
+        yield
+    finally:
+        _XLA_ALLOWED.reset(token)
+
+
+def is_xla_allowed() -> bool:
+    return _XLA_ALLOWED.get()
 
 
 class Compiled:
@@ -23,7 +53,7 @@ class Compiled:
     """
 
     def __init__(self, function: Function, *, xla: bool, is_chain: bool = False) -> None:
-        self._function, self._xla, self._is_chain = function, xla, is_chain
+        self._function, self._xla, self._is_chain = function, xla and is_xla_allowed(), is_chain
         self._call: Call | None = None
         self._outputs: Any = None  # their structure
         self._thread = ThreadPoolExecutor(1)
@@ -41,6 +71,7 @@ class Compiled:
         arguments = tuple(np.float32(x) if isinstance(x, float) else x for x in arguments)
         return self._call(arguments) if self._call else self._first_run(arguments)
 
+    @default_keras_settings()
     def _first_run(self, arguments: tuple[Any, ...]) -> list[tf.Tensor]:
         # AutoGraph would slow the start, and never reaches into a Keras model anyway.
         function = tf.function(self._function, jit_compile=self._xla, autograph=False)
@@ -50,10 +81,10 @@ class Compiled:
             self._call, self._outputs = direct_call(graph), graph.structured_outputs
         try:
             return self._call(arguments)
-        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+        except _XLA_ERRORS:
             if not self._xla:
                 raise
-            logging.warning("XLA cannot compile this network; running it as an ordinary graph.")
+            warn("XLA cannot compile this network, which runs as it would with --no-xla.")
             self._xla = False
             return self._first_run(arguments)
 
@@ -76,5 +107,17 @@ def fused(function: Function) -> Function:
 
     On a CPU, convolutions are faster outside XLA and nearly everything else is faster inside.
     """
-    island: Function = tf.function(function, jit_compile=True, autograph=False)
+    island: Function = tf.function(function, jit_compile=is_xla_allowed(), autograph=False)
     return island
+
+
+def _require_working_xla() -> None:
+    try:
+        # On a GPU, exp needs CUDA's libdevice. Tracing by hand avoids a warning about retracing.
+        probe = tf.function(tf.exp, jit_compile=True, autograph=False)
+        probe.get_concrete_function(tf.TensorSpec(()))(tf.constant(1.0))
+    except _XLA_ERRORS as error:
+        raise InputError(
+            f"XLA cannot compile for this {device_name()} ({reason_of(error)}). "
+            "Add --no-xla (xla=False)."
+        ) from None

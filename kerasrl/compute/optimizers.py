@@ -2,12 +2,14 @@
 
 import abc
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from kerasrl.compute.graphs import fused
 from kerasrl.compute.variables import Variables, assign, filled_like
+from kerasrl.errors import InputError
 
 
 class Optimizer(abc.ABC):
@@ -77,6 +79,17 @@ class RMSProp(Optimizer):
                 weight.assign_sub(rate * gradient / tf.sqrt(square + self._epsilon))
 
 
+def optimizer_config(optimizer: keras.optimizers.Optimizer, own_rate: bool) -> dict[str, Any]:
+    """Returns the config of a user's optimizer. Without `own_rate`, its rate can be assigned."""
+    if not isinstance(optimizer, keras.optimizers.Optimizer):
+        raise InputError(
+            f"optimizer must be one of keras.optimizers, such as Adam(), not {optimizer!r:.60}."
+        )
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        raise InputError("The loss is never scaled. Pass the optimizer without LossScaleOptimizer.")
+    return {**optimizer.get_config(), **({} if own_rate else {"learning_rate": 0.0})}
+
+
 class KerasOptimizer(Optimizer):
     """The user's own. With `own_rate` it keeps its learning rate or rate schedule."""
 
@@ -86,7 +99,7 @@ class KerasOptimizer(Optimizer):
         # Keras wants variables of its own kind, which for some weights do not exist.
         self._mirrors = [keras.Variable(weight.numpy()) for weight in weights]
         self._weights, self._own_rate = weights, own_rate
-        self._optimizer = type(optimizer).from_config(optimizer.get_config())
+        self._optimizer = type(optimizer).from_config(optimizer_config(optimizer, own_rate))
         self._optimizer.build(self._mirrors)
         self.variables = [variable.value for variable in self._optimizer.variables]
 

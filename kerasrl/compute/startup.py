@@ -8,13 +8,14 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-from absl import logging
-
 from kerasrl.errors import InputError
 
 
 def start_tensorflow(threads: int | None = None, threads_per_op: int | None = None) -> None:
-    """Environment variables that the user has set are left as they are."""
+    """Environment variables that the user has set are left as they are.
+
+    If TensorFlow is running already, it keeps its threads.
+    """
     verbose = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
     if "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -32,11 +33,9 @@ def start_tensorflow(threads: int | None = None, threads_per_op: int | None = No
             f"Keras is on its {keras.backend.backend()} backend. Set KERAS_BACKEND=tensorflow."
         )
     if threads:
-        try:
+        with contextlib.suppress(RuntimeError):
             tf.config.threading.set_intra_op_parallelism_threads(threads_per_op or threads)
             tf.config.threading.set_inter_op_parallelism_threads(threads)
-        except RuntimeError:
-            logging.debug("TensorFlow is running already, and keeps its threads.")
 
 
 def threads_in_use() -> int | None:
@@ -44,12 +43,6 @@ def threads_in_use() -> int | None:
     import tensorflow as tf
 
     return tf.config.threading.get_inter_op_parallelism_threads() or None
-
-
-def device_name() -> str:
-    import tensorflow as tf
-
-    return "GPU" if tf.config.list_logical_devices("GPU") else "CPU"
 
 
 @contextlib.contextmanager

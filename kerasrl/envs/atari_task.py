@@ -1,12 +1,11 @@
 """An Atari game under the standard protocol."""
 
 import copy
-import dataclasses
 from typing import Any
 
 import numpy as np
 
-from kerasrl.envs.backend import FRAME_SKIP, Camera, Spaces
+from kerasrl.envs.backend import FRAME_SKIP, Backend, Camera, Spaces
 from kerasrl.envs.batched import BatchedEnv
 from kerasrl.envs.config import EnvConfig
 from kerasrl.envs.console import Consoles, action_meanings
@@ -15,6 +14,7 @@ from kerasrl.envs.names import GameName, title_of
 from kerasrl.envs.native import NativeAtari
 from kerasrl.envs.task import Task
 from kerasrl.errors import InputError
+from kerasrl.settings.fields import settings_of
 
 
 class AtariTask(Task):
@@ -29,7 +29,8 @@ class AtariTask(Task):
         if config.levels:
             config.sticky_actions = 0.0
         elif config.sticky_actions is None:
-            config.sticky_actions = game.sticky_actions
+            config.sticky_actions = game.sticky_actions or 0.0
+        config.max_episode_steps = config.episode_limit
         stack = config.frame_stack = config.frame_stack or (1 if config.obs_type == "ram" else 4)
         self.config, self.rom = config, game.rom
         self._is_held_out = False
@@ -52,11 +53,14 @@ class AtariTask(Task):
     ) -> BatchedEnv:
         levels = self._levels()
         is_plain = self.config.obs_type == "pixels" and levels is None
+        games: Backend
         if is_plain and threads and camera is None and not window:
-            native = NativeAtari(self.rom, self.config, num_envs, rng, threads)
-            return BatchedEnv(native, self.spaces, num_envs)
-        games = Consoles(self.rom, self.config, self.spaces, num_envs, rng, camera, window, levels)
-        return BatchedEnv(games, self.spaces, num_envs)
+            games = NativeAtari(self.rom, self.config, num_envs, rng, threads)
+        else:
+            games = Consoles(
+                self.rom, self.config, self.spaces, num_envs, rng, camera, window, levels
+            )
+        return BatchedEnv(games, self.spaces, num_envs, self._opening_action())
 
     def held_out(self) -> Task | None:
         if not self.config.levels:
@@ -76,17 +80,27 @@ class AtariTask(Task):
         return (
             f"{c.env}: {seen}, stack {c.frame_stack}, frame skip {FRAME_SKIP}, {sticky}, "
             f"up to {c.noop_max} no-ops, {fire}{self.spaces.num_actions} actions, "
-            f"at most {c.max_episode_steps * FRAME_SKIP:,} frames a game"
+            f"at most {c.episode_limit * FRAME_SKIP:,} frames a game"
         )
 
     def protocol(self) -> dict[str, Any]:
-        settings = {f.name: getattr(self.config, f.name) for f in dataclasses.fields(EnvConfig)}
+        settings = {name: getattr(self.config, name) for name in settings_of(EnvConfig)}
         return settings | {
             "env": f"ALE/{self.config.env}-v5",
             "screen_size": self.config.screen_size if self.config.obs_type == "pixels" else None,
             "frame_skip": FRAME_SKIP,
             "action_meanings": self._action_meanings,
         }
+
+    def _opening_action(self) -> int | None:
+        """FIRE must follow the no-ops, or Breakout would always serve the same ball.
+
+        The native emulator can only press it before them, and cannot step one game alone. So on
+        both emulators it takes the place of a game's first action.
+        """
+        fires = self.config.fire_reset and "FIRE" in self._action_meanings
+        is_wanted = fires and self.config.settings_version > 1
+        return self._action_meanings.index("FIRE") if is_wanted else None
 
     def _levels(self) -> np.ndarray | None:
         if not self.config.levels:

@@ -39,6 +39,16 @@ class Spaces:
         return (self.stack, *self.frame_shape) if self.stack else self.frame_shape
 
 
+def cast_without_loss(values: np.ndarray, dtype: str) -> np.ndarray | None:
+    """Returns a copy of `values` as `dtype`, or None if that does more than round a float."""
+    if values.dtype == dtype:
+        return values.copy()
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+    is_true = np.isinf(cast) == np.isinf(values) if cast.dtype.kind == "f" else cast == values
+    return cast if is_true.all() else None
+
+
 class Frames(NamedTuple):
     """One step of every game. A game that ended has been restarted already."""
 
@@ -64,6 +74,9 @@ class Backend(Protocol):
     def get_state(self) -> State: ...
 
     def restore(self, state: State) -> np.ndarray | None:
-        """Go back to `state`. If that is done by replaying, gives the frames reached."""
+        """Go back to `state`.
+
+        Gives the frames reached if they are to be checked, and an empty array if it failed.
+        """
 
     def close(self) -> None: ...

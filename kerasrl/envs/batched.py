@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from absl import logging
 
 from kerasrl.envs.backend import Backend, Spaces
+from kerasrl.errors import InputError, warn
 from kerasrl.state import State
 
 
@@ -62,6 +62,7 @@ class BatchedEnv:
     """`send` starts a step and `receive` ends it, so other work can run in between.
 
     Actions count from 0. A game's first stack repeats its first frame, as Gymnasium's does.
+    An `opening_action` takes the place of each game's first action.
     """
 
     observations: np.ndarray
@@ -69,7 +70,10 @@ class BatchedEnv:
     _scores: np.ndarray
     _lengths: np.ndarray
 
-    def __init__(self, backend: Backend, spaces: Spaces, num_envs: int) -> None:
+    def __init__(
+        self, backend: Backend, spaces: Spaces, num_envs: int, opening_action: int | None = None
+    ) -> None:
+        self._opening_action = opening_action
         self.backend, self.spaces, self.num_envs = backend, spaces, num_envs
         self.restarted = False  # whether `set_state` had to give up the games in progress
         self._steps = 0
@@ -84,6 +88,8 @@ class BatchedEnv:
         limit = self.spaces.num_actions
         if actions.shape != (self.num_envs,) or actions.min() < 0 or actions.max() >= limit:
             raise ValueError(f"Expected {self.num_envs} actions in [0, {limit}), got {actions}.")
+        if self._opening_action is not None:
+            actions = np.where(self._lengths, actions, self._opening_action)
         self.backend.send(actions.astype(np.int64))
 
     def receive(self) -> Step:
@@ -123,16 +129,22 @@ class BatchedEnv:
         }
 
     def set_state(self, state: State) -> None:
+        then, now = (f"{x.dtype} {x.shape[1:]}" for x in (state["observations"], self.observations))
+        if then != now:
+            raise InputError(
+                f"Cannot resume the run: its observations were {then} and are now {now}. Pass the "
+                "environment that it began with, or choose another save_dir."
+            )
         self.observations, self._lives = state["observations"], state["lives"]
         self._scores, self._lengths, self._steps = state["scores"], state["lengths"], state["steps"]
         reached = self.backend.restore(state["backend"])
         expected = self.observations[:, -1] if self.spaces.stack else self.observations
         self.restarted = reached is not None and not np.array_equal(reached, expected)
         if self.restarted:
-            logging.warning(
-                "The environment did not repeat itself from the same seed and actions, so its "
-                "episodes in progress cannot be restored. Starting new episodes; the run will "
-                "differ from one that was never stopped."
+            warn(
+                "The episodes in progress cannot be restored: the environment does not repeat "
+                "itself from the same seed and actions, or its version has changed. Starting new "
+                "episodes; the run will differ from one that was never stopped."
             )
             self._start_games()
 

@@ -4,6 +4,7 @@ import dataclasses
 
 from kerasrl.envs.levels import NUM_LEVELS
 from kerasrl.settings.fields import Need, group
+from kerasrl.settings.versions import DEFAULT_EPISODE_STEPS, SETTINGS_VERSION
 
 setting = group("Environment")
 
@@ -17,6 +18,8 @@ NO_LEVELS = Need(
 
 @dataclasses.dataclass(kw_only=True)
 class EnvConfig:
+    settings_version: int = SETTINGS_VERSION
+
     env: str = setting(
         "Pong", "An Atari game in any usual spelling, a ROM file, or a Gymnasium id."
     )
@@ -63,11 +66,16 @@ class EnvConfig:
         30, "Most idle frames at the start of a game.", minimum=0, maximum=1000, needs=ATARI
     )
     fire_reset: bool = setting(
-        True, "Press FIRE at the start of a game that has the button.", needs=ATARI
+        True, "A game's first step presses FIRE, if it has the button.", needs=ATARI
     )
-    max_episode_steps: int = setting(
-        27_000,
-        "A game is cut off here, if the environment's own limit does not come first.",
+    max_episode_steps: int | None = setting(
+        None,
+        "An episode is cut off here. It takes the place of Gymnasium's TimeLimit. Default: that "
+        f"limit, and at most {DEFAULT_EPISODE_STEPS:_}.",
         minimum=1,
         maximum=500_000_000,
     )
+
+    @property
+    def episode_limit(self) -> int:
+        return self.max_episode_steps or DEFAULT_EPISODE_STEPS

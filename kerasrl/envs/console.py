@@ -49,10 +49,10 @@ class Consoles(SerialBackend):
         super().__init__(spaces, num_envs, camera)
         self._config, self._rng, self._levels = config, rng, levels
         self._stickiness = [config.sticky_actions or 0.0] * num_envs
-        max_frames = config.max_episode_steps * FRAME_SKIP
-        self._consoles = [
-            load_console(rom, draw_seed(rng), max_frames, window) for _ in range(num_envs)
-        ]
+        self._load = functools.partial(
+            load_console, rom, max_frames=config.episode_limit * FRAME_SKIP, window=window
+        )
+        self._consoles = [self._load(draw_seed(rng)) for _ in range(num_envs)]
         self._buttons = self._consoles[0].getMinimalActionSet()
         self._held = [0] * num_envs
 
@@ -65,18 +65,34 @@ class Consoles(SerialBackend):
             "rng": self._rng.bit_generator.state,
             "held": list(self._held),
             "stickiness": list(self._stickiness),
+            "ram": np.array([console.getRAM() for console in self._consoles]),
             "consoles": [c.cloneState(include_rng=True).serialize() for c in self._consoles],
         }
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State) -> np.ndarray | None:
         self._rng.bit_generator.state = state["rng"]
         self._held = state["held"]
         self._stickiness = state.get("stickiness", self._stickiness)
-        for console, saved in zip(self._consoles, state["consoles"], strict=True):
-            console.restoreState(ale_py.ALEState(saved))
+        if self._restore_consoles(state):
+            return None
+        # A console that has taken part of a state cannot be trusted.
+        self._consoles = [self._load(draw_seed(self._rng)) for _ in self._consoles]
+        return np.empty(0)
 
     def close(self) -> None:
+        # A traceback may keep this object to the end, and ale-py would then report a leak.
         self._consoles.clear()
+        self._buttons.clear()
+
+    def _restore_consoles(self, state: State) -> bool:
+        """Returns whether it worked. The format of a state changes between versions of ale-py."""
+        try:
+            for console, saved in zip(self._consoles, state["consoles"], strict=True):
+                console.restoreState(ale_py.ALEState(saved))
+        except (SystemError, RuntimeError, ValueError, TypeError, MemoryError):
+            return False
+        ram = [console.getRAM() for console in self._consoles]
+        return np.array_equal(ram, state.get("ram", ram))
 
     def _lives(self) -> np.ndarray:
         return np.array([console.lives() for console in self._consoles], np.int32)
@@ -88,7 +104,8 @@ class Consoles(SerialBackend):
         if self._levels is not None:
             self._stickiness[index] = float(self._rng.choice(self._levels))
         presses = [ale_py.Action.NOOP] * int(self._rng.integers(self._config.noop_max + 1))
-        if self._config.fire_reset and ale_py.Action.FIRE in self._buttons:
+        fires_here = self._config.fire_reset and self._config.settings_version == 1
+        if fires_here and ale_py.Action.FIRE in self._buttons:
             presses.append(ale_py.Action.FIRE)
         for button in presses:
             console.act(button)

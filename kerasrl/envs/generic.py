@@ -1,13 +1,13 @@
 """Any Gymnasium environment with discrete actions."""
 
+import contextlib
 import math
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from kerasrl.envs.backend import Camera, Spaces
+from kerasrl.envs.backend import Camera, Spaces, cast_without_loss
 from kerasrl.envs.journal import Journal
 from kerasrl.envs.serial import SerialBackend
 from kerasrl.errors import InputError, TrainingError
@@ -48,14 +48,14 @@ class GymEnvs(SerialBackend):
     def __init__(
         self,
         envs: list[Env],
-        release: Callable[[Env], None],
         spaces: Spaces,
         max_episode_steps: int,
         rng: np.random.Generator,
         camera: Camera | None,
     ) -> None:
         super().__init__(spaces, len(envs), camera)
-        self._envs, self._release, self._max_episode_steps = envs, release, max_episode_steps
+        self._envs, self._max_episode_steps = envs, max_episode_steps
+        self.cleanup = contextlib.ExitStack()  # what `close` does
         self._journal = Journal(len(envs), rng)
 
     def send(self, actions: np.ndarray) -> None:
@@ -78,8 +78,7 @@ class GymEnvs(SerialBackend):
         return np.stack(frames)
 
     def close(self) -> None:
-        while self._envs:
-            self._release(self._envs.pop())
+        self.cleanup.close()
 
     def _start(self, index: int) -> np.ndarray:
         return self._reset(index, self._journal.reseed(index))
@@ -102,12 +101,9 @@ class GymEnvs(SerialBackend):
         try:
             result = self._envs[index].step(action + self._spaces.first_action)
             observation, reward, terminated, truncated, _ = result
-            reward = float(reward)
         except Exception as error:
             raise TrainingError(f"The environment's step() failed: {error!r}.") from error
-        if not math.isfinite(reward):
-            raise TrainingError(f"The environment returned the non-finite reward {reward}.")
-        return self._checked(observation), reward, bool(terminated), bool(truncated)
+        return self._checked(observation), _as_reward(reward), bool(terminated), bool(truncated)
 
     def _checked(self, observation: Any) -> np.ndarray:
         frame, spaces = np.asarray(observation), self._spaces
@@ -118,6 +114,25 @@ class GymEnvs(SerialBackend):
             )
         if frame.dtype.kind == "f" and not np.isfinite(frame).all():
             raise TrainingError("The environment returned a non-finite (NaN or inf) observation.")
-        if spaces.states and int(frame) not in spaces.states:
+        if (cast := cast_without_loss(frame, spaces.dtype)) is None:
+            raise TrainingError(
+                f"The environment returned {frame.dtype} values from {frame.min():g} to "
+                f"{frame.max():g}, which the {spaces.dtype} of its observation space cannot hold. "
+                "Correct the space's dtype, or the observations."
+            )
+        if spaces.states and int(cast) not in spaces.states:
             raise TrainingError(f"The environment returned the state {frame}, outside its space.")
-        return frame.astype(spaces.dtype)
+        return cast
+
+
+def _as_reward(returned: Any) -> float:
+    """Takes any one number, even inside an array or a list."""
+    try:
+        reward = returned if type(returned) is float else float(np.asarray(returned).item())
+    except (TypeError, ValueError):
+        raise TrainingError(
+            f"The environment returned the reward {returned!r:.80}, which is not one number."
+        ) from None
+    if not math.isfinite(reward):
+        raise TrainingError(f"The environment returned the non-finite reward {reward}.")
+    return reward

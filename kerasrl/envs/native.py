@@ -21,18 +21,19 @@ class NativeAtari:
         self._num_envs = num_envs
         self._journal = Journal(num_envs, rng)
         self._stepping = False
+        is_version_1 = config.settings_version == 1
         self._games = AtariVectorEnv(
             rom,
             num_envs,
             num_threads=min(threads, num_envs),
-            max_num_frames_per_episode=config.max_episode_steps * FRAME_SKIP,
+            max_num_frames_per_episode=config.episode_limit * FRAME_SKIP,
             repeat_action_probability=config.sticky_actions or 0.0,
             autoreset_mode="SameStep",
             img_height=config.screen_size,
             img_width=config.screen_size,
             frameskip=FRAME_SKIP,
-            noop_max=config.noop_max,
-            use_fire_reset=config.fire_reset,
+            noop_max=config.noop_max + (0 if is_version_1 else 1),  # it draws fewer than this
+            use_fire_reset=config.fire_reset and is_version_1,
             stack_num=1,  # its own stack is padded with zeros, unlike Gymnasium's
             reward_clipping=False,
         )
@@ -80,6 +81,8 @@ class NativeAtari:
         if self._stepping:
             self.receive()
         self._games.close()
+        # A traceback may keep this object to the end, and ale-py would then report a leak.
+        del self._games
 
     def _start(self, indices: list[int], seeds: list[int]) -> tuple[np.ndarray, np.ndarray]:
         mask = np.isin(np.arange(self._num_envs), indices)

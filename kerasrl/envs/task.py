@@ -49,6 +49,13 @@ class Task(abc.ABC):
         """The same task on the levels that training never meets, if it has levels."""
         return None
 
+    def warnings(self) -> list[str]:
+        """What the user should know of the environment or its copies before training."""
+        return []
+
+    def rehearse(self, num_envs: int) -> None:  # noqa: B027 - Atari's games always start
+        """Refuse now if this many more environments cannot be made and reset."""
+
     def require_copies(self) -> None:  # noqa: B027 - most tasks can always be copied
         """Refuse now if only one instance of the environment can exist."""
 

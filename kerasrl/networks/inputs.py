@@ -4,6 +4,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.envs.backend import Spaces
 from kerasrl.envs.task import Task
 from kerasrl.errors import InputError
@@ -14,11 +15,22 @@ CALIBRATION_ENVS, CALIBRATION_STEPS = 2, 800
 CENTERED_BYTE_SCALE, STILL_WEIGHT = 32.0, 0.5
 # A byte that never moved in random play may move later, and must not blow up then.
 BYTE_VARIANCE_FLOOR = 16.0
+# Likewise a state that random play rarely reached.
+STATE_VARIANCE_FLOOR = 0.01
 WAVELENGTH, CHANGE_SCALE = 64, 8
 
 
 def observation_input(spaces: Spaces) -> keras.KerasTensor:
     return keras.Input(spaces.shape, dtype=spaces.dtype, name="observation")
+
+
+def example_observations(spaces: Spaces) -> np.ndarray:
+    """Returns a few made-up observations, the same every time."""
+    rng, shape = generator(0, "examples"), (4, *spaces.shape)
+    if spaces.states:
+        return rng.integers(spaces.states.start, spaces.states.stop, shape)
+    largest = {"uint8": 255}.get(spaces.dtype, 2)
+    return (rng.random(shape) * largest).astype(spaces.dtype)
 
 
 def scaled_inputs(
@@ -27,19 +39,19 @@ def scaled_inputs(
     """Floats: [B, height, width, channels] for convolutions, else [B, features]."""
     spaces = task.spaces
     x = observation = observation_input(spaces)
-    if spaces.states:
-        x = _one_hot(x, spaces)
-    elif config.input_scaling != "unit":
+    is_ignored = spaces.states and task.config.settings_version == 1
+    scaling = "unit" if is_ignored else config.input_scaling
+    if scaling == "unit":
+        x = _as_floats(x, spaces)
+        x = layers.Rescaling(1 / 255)(x) if spaces.dtype == "uint8" else x
+    else:
         seen = _random_play(task, seed) if examples is None else examples
-        if config.input_scaling == "expanded":
+        if scaling == "expanded":
             x = _expanded(x, seen, spaces)
         else:
             frames = seen[:, -1] if spaces.stack else seen
-            x = _calibrated(ops.cast(x, "float32"), frames, config.input_scaling)
-            x = _as_motion(x) if config.input_scaling == "motion" and spaces.stack > 1 else x
-    else:
-        x = ops.cast(x, "float32")
-        x = layers.Rescaling(1 / 255)(x) if spaces.dtype == "uint8" else x
+            x = _calibrated(_as_floats(x, spaces), frames, spaces, scaling)
+            x = _as_motion(x) if scaling == "motion" and spaces.stack > 1 else x
     if config.torso == "mlp":
         x = layers.Flatten()(x)
     else:
@@ -48,6 +60,7 @@ def scaled_inputs(
     return keras.Model(observation, x, name="inputs")
 
 
+@default_keras_settings()
 def unscaled_inputs(spaces: Spaces, torso: keras.Model) -> keras.Model:
     """For the user's torso, which does its own scaling: just the type and shape it declares."""
     x = observation = observation_input(spaces)
@@ -74,14 +87,21 @@ def _one_hot(x: keras.KerasTensor, spaces: Spaces) -> keras.KerasTensor:
     return ops.one_hot(x - spaces.states.start, len(spaces.states), dtype="float32")
 
 
-def _calibrated(x: keras.KerasTensor, frames: np.ndarray, scaling: str) -> keras.KerasTensor:
+def _as_floats(x: keras.KerasTensor, spaces: Spaces) -> keras.KerasTensor:
+    return _one_hot(x, spaces) if spaces.states else ops.cast(x, "float32")
+
+
+def _calibrated(
+    x: keras.KerasTensor, frames: np.ndarray, spaces: Spaces, scaling: str
+) -> keras.KerasTensor:
     is_bytes = frames.dtype == np.uint8
-    if scaling != "standard":
-        variance = np.full(frames.shape[1:], CENTERED_BYTE_SCALE**2 if is_bytes else 1.0)
+    floor = BYTE_VARIANCE_FLOOR if is_bytes else 1e-4
+    if spaces.states:
+        frames, floor = frames[:, None] == np.array(spaces.states), STATE_VARIANCE_FLOOR
+    if scaling == "standard":
+        variance = frames.var(axis=0, dtype=np.float32) + floor
     else:
-        variance = frames.var(axis=0, dtype=np.float32) + (
-            BYTE_VARIANCE_FLOOR if is_bytes else 1e-4
-        )
+        variance = np.full(frames.shape[1:], CENTERED_BYTE_SCALE**2 if is_bytes else 1.0)
     return _normalized(x, frames, variance)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.compute.graphs import fused
+from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.compute.patches import BATCH_SIZES, DistinctPatches
 from kerasrl.compute.precision import in_bfloat16
 from kerasrl.compute.variables import restore, values_of
@@ -65,6 +66,7 @@ class Network:
             )
         return outputs
 
+    @default_keras_settings()
     def features(self, observations: np.ndarray) -> np.ndarray:
         """[B, ...] -> [B, features]. It is asked for rarely, so nothing is compiled."""
         hidden = (
@@ -82,7 +84,7 @@ class Network:
         places = {id(variable): at for at, variable in enumerate(self.body.trainable_variables)}
         return [
             (places[id(layer.kernel)], places.get(id(layer.bias)))
-            for layer in _all_layers(self.body)
+            for layer in all_layers(self.body)
             if isinstance(layer, keras.layers.Dense) and id(layer.kernel) in places
         ]
 
@@ -91,11 +93,12 @@ class Network:
 
     def set_state(self, state: State) -> None:
         restore(self.inputs.weights + self.body.weights, state["weights"])
-        for layer in _all_layers(self.inputs) + _all_layers(self.body):
+        for layer in all_layers(self.inputs) + all_layers(self.body):
             if isinstance(layer, keras.layers.Normalization):
                 layer.finalize_state()  # it computes with constants made from its weights
 
 
-def _all_layers(model: keras.Model) -> list[keras.Layer]:
-    nested = (_all_layers(x) if isinstance(x, keras.Model) else [x] for x in model.layers)
+def all_layers(model: keras.Model) -> list[keras.Layer]:
+    """Returns the model's layers, with those of each model inside it in that model's place."""
+    nested = (all_layers(x) if isinstance(x, keras.Model) else [x] for x in model.layers)
     return list(dict.fromkeys(layer for layers in nested for layer in layers))

@@ -47,12 +47,19 @@ class Builder:
         x = self.body_input
         if self._own_torso is not None:
             try:
-                return layers.Flatten()(self._own_torso(x, training=False))
+                features = layers.Flatten()(self._own_torso(x, training=False))
             except (ValueError, TypeError, RuntimeError, AttributeError) as error:
                 raise InputError(
                     f"network cannot turn observations of shape {x.shape[1:]} into one tensor of "
                     f"features: {error}"
                 ) from error
+            for weight in self._own_torso.trainable_weights:
+                if weight.dtype != "float32":
+                    raise InputError(
+                        f"network has {weight.dtype} weights, and kerasrl trains float32 ones. "
+                        "Build it with dtype='float32', or with Keras's default floatx."
+                    )
+            return features
         torso = TORSOS[self._config.torso]
         for filters, size, stride in torso.convolutions:
             start = self._initializers(size * size * x.shape[-1], RELU_GAIN)

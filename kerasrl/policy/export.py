@@ -7,17 +7,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasrl.atomic import replacing
-from kerasrl.errors import InputError
-from kerasrl.policy.files import INFO_FILE
-
-_SAVED_MODEL_FILES = {INFO_FILE, "saved_model.pb", "fingerprint.pb", "variables", "assets"}
+from kerasrl import atomic
+from kerasrl.compute.keras_globals import default_keras_settings
+from kerasrl.policy.files import EXPORT_FILES, INFO_FILE
 
 
+@default_keras_settings()
 def export_saved_model(model: keras.Model, info: dict[str, Any], directory: Path) -> None:
-    directory = directory.resolve()
-    if directory.is_file() or not {p.name for p in directory.glob("*")} <= _SAVED_MODEL_FILES:
-        raise InputError(f"{directory} holds something other than a SavedModel. Choose a new name.")
+    """Writes the export. Other files in `directory` stay there."""
     shape, dtype = info["observation_shape"], info["observation_dtype"]
     signature = [tf.TensorSpec([None, *shape], dtype, "observation")]
     if info["state_size"]:
@@ -37,7 +34,7 @@ def export_saved_model(model: keras.Model, info: dict[str, Any], directory: Path
     module.weights = [variable.value for variable in model.variables]
     module.serve = tf.function(serve, input_signature=signature, autograph=False)
     directory.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(directory) as partial:
+    with atomic.replacing(directory, EXPORT_FILES) as partial:
         try:
             tf.saved_model.save(module, str(partial), signatures={"serving_default": module.serve})
         except tf.errors.OpError as error:

@@ -6,8 +6,9 @@ import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kerasrl import atomic
 from kerasrl.compute.startup import start_tensorflow
-from kerasrl.errors import InputError
+from kerasrl.errors import InputError, reason_of
 
 if TYPE_CHECKING:
     from kerasrl.policy.policy import Policy
@@ -15,6 +16,14 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 INFO_FILE = "policy.json"
 MODELS = ("final", "best")
+EXPORT_FILES = (
+    INFO_FILE,
+    "saved_model.pb",
+    "fingerprint.pb",
+    "variables/variables.index",
+    "variables/variables.data-00000-of-00001",
+)
+_INFO_KEYS = {"format_version", "agent", "observation_shape", "observation_dtype", "state_size"}
 
 
 def load(path: str | os.PathLike[str], model: str | None = None) -> "Policy":
@@ -30,12 +39,16 @@ def load(path: str | os.PathLike[str], model: str | None = None) -> "Policy":
     start_tensorflow()
     import keras
 
+    from kerasrl.compute.keras_globals import default_keras_settings
     from kerasrl.policy.policy import Policy
 
     try:
-        return Policy(keras.saving.load_model(file, compile=False, safe_mode=True), info)
-    except (ValueError, TypeError, OSError, KeyError, zipfile.BadZipFile) as error:
-        reason = str(error).strip().splitlines()[-1][:300]
+        with default_keras_settings():
+            return Policy(keras.saving.load_model(file, compile=False, safe_mode=True), info)
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:  # the system's doing, not the file's
+            raise
+        reason = (str(error).strip() or reason_of(error)).splitlines()[-1][:300]
         raise InputError(
             f"Keras cannot load {file}: {reason} If the network has layers of your own, register "
             "them with keras.saving.register_keras_serializable and import them first."
@@ -43,6 +56,7 @@ def load(path: str | os.PathLike[str], model: str | None = None) -> "Policy":
 
 
 def find_model(path: Path, model: str | None) -> Path:
+    path = path.expanduser()
     if model not in (None, *MODELS):
         raise InputError(f"model must be final or best, not {model!r}.")
     if path.is_file():
@@ -70,8 +84,35 @@ def read_info(file: Path) -> dict[str, Any]:
                 raise zipfile.BadZipFile
             info: dict[str, Any] = json.loads(archive.read(INFO_FILE))
         is_newer = info["format_version"] > FORMAT_VERSION
-    except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
+        if not is_newer and not info.keys() >= _INFO_KEYS:
+            raise KeyError
+    except PermissionError:
+        raise InputError(f"{file} may not be read by you.") from None
+    except Exception:  # noqa: BLE001 - zipfile and its decompressors each have errors of their own
         raise InputError(f"{file} is damaged, or is not a policy that kerasrl saved.") from None
     if is_newer:
         raise InputError(f"{file} is in a newer format than this kerasrl reads. Upgrade kerasrl.")
     return info
+
+
+def is_policy_file(path: Path) -> bool:
+    """Whether kerasrl wrote this `.keras` file."""
+    return bool(read_info(path))
+
+
+def is_export(directory: Path) -> bool:
+    """Whether kerasrl wrote this SavedModel."""
+    try:
+        return set(json.loads((directory / INFO_FILE).read_bytes())) >= _INFO_KEYS
+    except (ValueError, TypeError):
+        return False
+
+
+def require_free_for_export(directory: Path) -> None:
+    """An export goes to a new folder, or takes the place of an earlier one."""
+    atomic.recover(directory.resolve())
+    others = atomic.other_files(directory, EXPORT_FILES)
+    is_hidden = [any(part.startswith(".") for part in name.split("/")) for name in others]
+    if directory.is_file() or not all(is_hidden):
+        raise InputError(f"{directory} holds something other than a SavedModel. Choose a new name.")
+    atomic.require_replaceable(directory, is_export, "choose a new name")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kerasrl.console import format_score, heartbeat
 from kerasrl.envs.batched import BatchedEnv, Game
 
 if TYPE_CHECKING:
@@ -60,12 +61,24 @@ class Evaluation:
         return figures
 
     def __str__(self) -> str:
-        text = f"mean {self.mean:.2f}, median {self.median:.2f}, stdev {self.stdev:.2f}"
-        return (
-            f"{text}; held-out levels: {self.held_out}; gap {self.gap:.2f}"
-            if self.held_out
-            else text
+        text = ", ".join(
+            f"{name} {format_score(getattr(self, name), 2)}" for name in ("mean", "median", "stdev")
         )
+        if self.held_out and self.gap is not None:
+            return f"{text}; held-out levels: {self.held_out}; gap {format_score(self.gap, 2)}"
+        return text
+
+
+@dataclasses.dataclass
+class Tally:
+    """How far an evaluation has come."""
+
+    episodes: int
+    finished: int = 0
+    steps: int = 0
+
+    def describe(self) -> str:
+        return f"Evaluating: {self.finished:,} of {self.episodes:,} games, {self.steps:,} steps"
 
 
 def play_each_set(
@@ -74,15 +87,19 @@ def play_each_set(
     episodes: int,
     rng: np.random.Generator,
     threads: int,
+    *,
+    quiet: bool = False,
     **how: Any,
 ) -> list[list[Game]] | None:
     """New games of `task`, then as many on its held-out levels if it has any. See `play`."""
-    sets = []
-    for each in filter(None, (task, task.held_out())):
-        with contextlib.closing(each.make(envs_for(episodes), rng, threads=threads)) as envs:
-            if not (games := play(policy, envs, episodes, rng, **how)):
-                return None
-        sets.append(games)
+    tasks = list(filter(None, (task, task.held_out())))
+    tally, sets = Tally(episodes * len(tasks)), []
+    with heartbeat(tally.describe, quiet=quiet):
+        for each in tasks:
+            with contextlib.closing(each.make(envs_for(episodes), rng, threads=threads)) as envs:
+                if not (games := play(policy, envs, episodes, rng, tally=tally, **how)):
+                    return None
+            sets.append(games)
     return sets
 
 
@@ -105,13 +122,14 @@ def play(
     epsilon: float,
     sample: bool,
     go_on: Callable[[Outputs], bool] = lambda outputs: True,
+    tally: Tally | None = None,
 ) -> list[Game] | None:
     """`episodes` games, or None if `go_on`, which sees each decision's outputs, says to stop.
 
     Each environment has its share of the games beforehand. Taking the first to finish would
     favour short ones.
     """
-    count = envs.num_envs
+    count, tally = envs.num_envs, tally or Tally(episodes)
     shares = [len(range(index, episodes, count)) for index in range(count)]
     games: list[list[Game]] = [[] for _ in shares]
     state = None
@@ -127,8 +145,11 @@ def play(
         if "state" in outputs:
             state = outputs["state"] * ~step.ended[:, None]
         for game in step.games:
-            games[game.env_index].append(game)
-    return [game for played, share in zip(games, shares, strict=True) for game in played[:share]]
+            if len(games[game.env_index]) < shares[game.env_index]:
+                games[game.env_index].append(game)
+                tally.finished += 1
+        tally.steps += count
+    return [game for played in games for game in played]
 
 
 def epsilon_greedy(

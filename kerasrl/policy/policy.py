@@ -9,12 +9,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from kerasrl.atomic import replacing
-from kerasrl.compute.graphs import Compiled
+from kerasrl import atomic
+from kerasrl.compute.graphs import Compiled, is_xla_allowed
+from kerasrl.envs.backend import cast_without_loss
 from kerasrl.envs.task import Task
 from kerasrl.errors import InputError
 from kerasrl.policy.export import export_saved_model
-from kerasrl.policy.files import FORMAT_VERSION, INFO_FILE
+from kerasrl.policy.files import FORMAT_VERSION, INFO_FILE, is_policy_file, require_free_for_export
 
 
 class Policy:
@@ -28,6 +29,7 @@ class Policy:
 
     def __init__(self, model: keras.Model, info: dict[str, Any]) -> None:
         self.model, self.info = model, info
+        self._xla = is_xla_allowed()
         self._graphs: dict[int, Compiled] = {}
         self._state: np.ndarray | None = None
 
@@ -52,42 +54,55 @@ class Policy:
         batch = self._checked(np.asarray(observations))
         inputs = [batch]
         if size := self.info["state_size"]:
-            inputs.append(np.zeros((len(batch), size), np.float32) if state is None else state)
+            inputs.append(np.asarray(np.zeros((len(batch), size)) if state is None else state, "f"))
             if inputs[1].shape != (len(batch), size):
                 raise InputError(
                     f"The state has shape {inputs[1].shape}, but this batch needs "
                     f"{(len(batch), size)}. Call reset() when the batch changes."
                 )
         if len(batch) not in self._graphs:
-            self._graphs[len(batch)] = Compiled(self._forward, xla=True)
+            self._graphs[len(batch)] = Compiled(self._forward, xla=self._xla)
         constants = {name: np.array(c, np.float32) for name, c in self.info["constants"].items()}
         return {**self._graphs[len(batch)](*inputs), **constants}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.keras` file that both `kerasrl.load` and Keras itself can read."""
-        path = Path(path)
+        """Write a `.keras` file that both `kerasrl.load` and Keras itself can read.
+
+        An earlier policy is replaced, and any other file refused.
+        """
+        path = Path(path).expanduser()
         if path.suffix != ".keras":
             raise InputError(f"{path} must end in .keras. For a SavedModel, use export().")
+        atomic.require_replaceable(path, is_policy_file, "choose another name")
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as partial:
+        with atomic.replacing(path) as partial:
             self.model.save(partial)
             with zipfile.ZipFile(partial, "a") as archive:
                 archive.writestr(INFO_FILE, json.dumps(self.info, indent=2))
 
     def export(self, directory: str | os.PathLike[str]) -> None:
         """Write a SavedModel that needs only TensorFlow. An earlier export is replaced."""
-        export_saved_model(self.model, self.info, Path(directory))
+        directory = Path(directory).expanduser()
+        require_free_for_export(directory)
+        export_saved_model(self.model, self.info, directory)
 
     def _forward(self, *inputs: Any) -> Any:
         return self.model(dict(zip(("observation", "state"), inputs, strict=False)), training=False)
 
     def _checked(self, batch: np.ndarray) -> np.ndarray:
         shape, dtype = tuple(self.info["observation_shape"]), self.info["observation_dtype"]
+        if batch.shape == shape:
+            raise InputError(
+                f"predict() takes a batch, and this is one observation of shape {shape}. Pass "
+                "[observation], or call act(observation)."
+            )
         if batch.ndim != len(shape) + 1 or batch.shape[1:] != shape:
             raise InputError(f"Expected observations of shape {shape}, got an array {batch.shape}.")
         if batch.dtype.kind == "f" and np.dtype(dtype).kind != "f":
             raise InputError(f"Expected {dtype} observations, unscaled, but got {batch.dtype}.")
-        return batch.astype(dtype, copy=False)
+        if (cast := cast_without_loss(batch, dtype)) is None:
+            raise InputError(f"Expected {dtype} observations, which cannot hold these values.")
+        return cast
 
 
 def policy_info(agent: str, task: Task, **own: Any) -> dict[str, Any]:
@@ -104,13 +119,3 @@ def policy_info(agent: str, task: Task, **own: Any) -> dict[str, Any]:
         "eval_sample": False,
         **own,
     }
-
-
-def require_savable(model: keras.Model) -> None:
-    try:
-        json.dumps(keras.saving.serialize_keras_object(model))
-    except (TypeError, ValueError, NotImplementedError) as error:
-        raise InputError(
-            "Keras cannot save this network. Give its layers a get_config(), or train without "
-            f"a save_dir. Keras says: {' '.join(str(error).split())[:300]}"
-        ) from error

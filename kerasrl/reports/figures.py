@@ -17,6 +17,7 @@ from kerasrl.reports.study import AGGREGATES, Study
 from kerasrl.reports.tables import printable
 
 DPI = 200
+SOFTWARE = "kerasrl"
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 STYLE: dict[Any, Any] = {
@@ -47,7 +48,9 @@ def pictures_of(study: Study) -> list[Picture]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for name, title, caption, figure in _figures(study):
-            figure.savefig(png := io.BytesIO(), format="png", dpi=DPI)
+            figure.savefig(
+                png := io.BytesIO(), format="png", dpi=DPI, metadata={"Software": SOFTWARE}
+            )
             width = round(105 * figure.get_figwidth())
             pictures.append(Picture(name, title, caption, png.getvalue(), width))
     return pictures

@@ -8,6 +8,7 @@ from kerasrl.agents import config_type
 from kerasrl.reports.records import Record
 from kerasrl.settings.fields import settings_of
 from kerasrl.settings.values import write_value
+from kerasrl.settings.versions import DEFAULT_EPISODE_STEPS
 
 # Of the settings that a resumed run may change, only these bear on its scores.
 _STILL_MATTER = {
@@ -50,6 +51,7 @@ def _recipe(settings: dict[str, Any]) -> Recipe:
             recipe[name] = settings.get(name)
             if setting.default is False and recipe[name] is None:
                 recipe[name] = False
+    recipe["max_episode_steps"] = recipe["max_episode_steps"] or DEFAULT_EPISODE_STEPS
     if recipe["level_seed"] == settings.get("seed"):
         recipe["level_seed"] = None
     return recipe

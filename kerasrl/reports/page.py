@@ -6,6 +6,7 @@ from typing import Any
 
 import jinja2
 
+from kerasrl.console import format_score
 from kerasrl.reports.figures import Picture
 from kerasrl.reports.study import Study
 from kerasrl.reports.tables import Table, printable
@@ -27,9 +28,9 @@ def page_of(
 
 def _shown(value: Any) -> str:
     if isinstance(value, float):
-        return (
-            f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.{1 if abs(value) >= 10 else 3}f}"
-        )
+        if abs(value) >= 1000:
+            return f"{value:,.0f}"
+        return format_score(value, 1 if abs(value) >= 10 else 3)
     if isinstance(value, int):
         return f"{value:,}"
     return "" if value is None else printable(str(value))

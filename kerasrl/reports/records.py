@@ -2,20 +2,24 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kerasrl.agents import AGENTS
+from kerasrl.envs.human import reference_scores
+from kerasrl.envs.names import title_of
 from kerasrl.errors import InputError
 from kerasrl.runs.folder import RunFolder, saved_step_of
 from kerasrl.runs.marker import MARKER, read_marker
 from kerasrl.runs.progress import RECENT_GAMES
+from kerasrl.runs.status import read_status
 from kerasrl.settings.files import read_table
 
 _SIGNS_OF_A_RUN = {"args.json", "episodes.csv", "scores.txt", "checkpoints", MARKER}
+_PARTS_OF_A_RUN = {"checkpoints", "saved_model", "tensorboard", "videos", "wandb"}
 
 
 class Log(NamedTuple):
@@ -37,17 +41,20 @@ class Record:
     games: Log = EMPTY
     evaluations: Log = EMPTY
     group: str = ""
+    last_step: int = 0  # at which it ends: its num_steps, unless a stopping criterion came first
 
     @property
     def game(self) -> str:
-        return str(self.settings.get("env", ""))
+        name, is_atari = str(self.settings.get("env", "")), self.settings.get("obs_type", "pixels")
+        is_namesake = not is_atari and name in map(title_of, reference_scores())
+        return f"{name} (not Atari's)" if is_namesake else name
 
     @property
     def final(self) -> tuple[float, str] | None:
         """A finished run's score, and where it comes from."""
         if self.status != "finished":
             return None
-        if len(self.evaluations.steps) and self.evaluations.steps[-1] >= self.settings["num_steps"]:
+        if len(self.evaluations.steps) and self.evaluations.steps[-1] >= self.last_step:
             return float(self.evaluations.scores[-1]), "last evaluation"
         if len(last := self.games.scores[-RECENT_GAMES:]):
             return float(last.mean()), "last training games"
@@ -65,16 +72,22 @@ def read_records(places: Iterable[Path]) -> list[Record]:
     return [_read(folder) for folder in sorted(folders.values())]
 
 
-def _runs_under(place: Path) -> Iterator[Path]:
-    seen = set()
+def _runs_under(place: Path) -> list[Path]:
+    seen, certain, possible = set(), [], []
     for folder, folders, files in os.walk(place, followlinks=True):
-        is_new = os.path.realpath(folder) not in seen
-        seen.add(os.path.realpath(folder))
-        is_run = _SIGNS_OF_A_RUN & {*folders, *files}
-        if is_run and is_new:
-            yield Path(folder)
-        if is_run or not is_new:
+        if os.path.realpath(folder) in seen:
             folders.clear()
+            continue
+        seen.add(os.path.realpath(folder))
+        names = {*folders, *files}
+        if MARKER in names or {"args.json", "episodes.csv"} <= names:
+            certain.append(Path(folder))
+            folders[:] = sorted({*folders} - _PARTS_OF_A_RUN)
+        elif _SIGNS_OF_A_RUN & names:
+            possible.append(Path(folder))
+    # A folder with runs below it and one such name, such as a shared args.json, is no damaged run.
+    above_runs = {parent for run in (*certain, *possible) for parent in run.parents}
+    return certain + [folder for folder in possible if folder not in above_runs]
 
 
 def _read(path: Path) -> Record:
@@ -99,7 +112,11 @@ def _read(path: Path) -> Record:
     if status == "finished" and has_begun:  # on another node, its checkpoints may have stayed there
         reached = max(reached, planned)
     record.step = int(max([reached, *record.games.steps[-1:]]))
-    if reached >= target:
+    is_finished, record.last_step = reached >= target, target
+    if own := read_status(folder.status):
+        is_finished = own.is_finished and planned <= settings["num_steps"]
+        record.step, record.last_step = max(record.step, own.step), min(own.step, target)
+    if is_finished:
         record.status = "finished"
         record.note = "" if record.final else "No game ended, so it has no score."
     elif status == "failed":

@@ -9,13 +9,23 @@ from kerasrl.envs.human import human_normalized
 from kerasrl.reports.study import Study
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@")
+HEADERS = {
+    "aggregates": "group,aggregate,estimate,low,high",
+    "improvement": "X,Y,estimate,low,high",
+    "profiles": "group,threshold,estimate,low,high",
+    "scores": "game,group,runs,scored,mean,stdev,min,max,human_normalized",
+    "runs": "folder,status,game,group,seed,steps,num_steps,score,score_from,note",
+}
 
 
 class Table(NamedTuple):
     name: str
     title: str
-    header: Sequence[str]
     rows: Sequence[Sequence[Any]]
+
+    @property
+    def header(self) -> list[str]:
+        return HEADERS[self.name].split(",")
 
     def as_csv(self) -> bytes:
         writer = csv.writer(text := io.StringIO())
@@ -24,7 +34,6 @@ class Table(NamedTuple):
 
 
 def tables_of(study: Study) -> list[Table]:
-    interval = ("estimate", "low", "high")
     aggregates = [
         (group, name, *map(float, estimate))
         for group, estimates in study.aggregates.items()
@@ -37,9 +46,9 @@ def tables_of(study: Study) -> list[Table]:
         for point in zip(study.thresholds, *profile, strict=True)
     ]
     tables = [
-        Table("aggregates", "Across games", ("group", "aggregate", *interval), aggregates),
-        Table("improvement", "P(X > Y)", ("X", "Y", *interval), improvements),
-        Table("profiles", "", ("group", "threshold", *interval), profiles),
+        Table("aggregates", "Across games", aggregates),
+        Table("improvement", "P(X > Y)", improvements),
+        Table("profiles", "", profiles),
         _final_scores(study),
         _runs(study),
     ]
@@ -63,12 +72,10 @@ def _final_scores(study: Study) -> Table:
                 normalized = human_normalized(study.roms.get(game), mean)
                 figures = [mean, stdev, float(scores.min()), float(scores.max()), normalized]
             rows.append((game, group, len(study.runs(group, game)), len(scores), *figures))
-    header = ("game", "group", "runs", "scored", "mean", "stdev", "min", "max", "human_normalized")
-    return Table("scores", "Final scores", header, rows)
+    return Table("scores", "Final scores", rows)
 
 
 def _runs(study: Study) -> Table:
-    header = "folder status game group seed steps num_steps score score_from note"
     rows = [
         (
             *(str(run.folder), run.status, run.game, run.group, run.settings.get("seed")),
@@ -76,7 +83,7 @@ def _runs(study: Study) -> Table:
         )
         for run in sorted(study.records, key=lambda run: run.final is not None)
     ]
-    return Table("runs", "Runs", header.split(), rows)
+    return Table("runs", "Runs", rows)
 
 
 def _csv_cell(value: Any) -> Any:

@@ -16,6 +16,7 @@ from kerasrl.state import State
 
 FORMAT_VERSION = 1
 MANIFEST, TREE, ARRAYS = "manifest.json", "state.json", "arrays.zst"
+FILES = (ARRAYS, TREE, MANIFEST)  # in the order of writing
 _CHUNK = 4 << 20
 
 Manifest = dict[str, Any]

@@ -1,11 +1,13 @@
 """A run's checkpoints, here and on remote storage: which to resume from and which to keep."""
 
+import contextlib
+import threading
 import uuid
-
-from absl import logging
+from collections.abc import Iterator
+from pathlib import Path
 
 from kerasrl import atomic
-from kerasrl.errors import InputError, OtherSettingsError
+from kerasrl.errors import InputError, OtherSettingsError, warn
 from kerasrl.runs import archive
 from kerasrl.runs.archive import DamagedError, Manifest
 from kerasrl.runs.config import RunConfig
@@ -13,6 +15,7 @@ from kerasrl.runs.folder import RunFolder, checkpoint_name, saved_step_of
 from kerasrl.runs.remote import Remote, RemoteError
 from kerasrl.settings.files import read_table
 from kerasrl.settings.layers import contradictions, to_json
+from kerasrl.settings.versions import version_of
 from kerasrl.state import State
 
 
@@ -21,6 +24,8 @@ class Checkpoints:
         self._config, self._folder, self._remote = config, folder, remote
         self.run_id = uuid.uuid4().hex  # tells this run's remote copy from another run's
         self.resumed_from: Manifest | None = None
+        self._held: str | None = None
+        self._pruning = threading.Lock()
 
     def load_newest(self) -> State | None:
         """The newest whole checkpoint, or None if there has never been one."""
@@ -33,6 +38,8 @@ class Checkpoints:
                 "overwritten. Choose another place, or drop --no-load-on-start to resume it."
             )
         self._refuse_two_runs(local, remote)
+        if not local and not self._folder.holds_stored_settings():
+            self._folder.require_no_foreign_files()
         damaged = []
         for name in names:
             for manifest in [None] * (name in local) + ([remote[name]] if name in remote else []):
@@ -40,12 +47,12 @@ class Checkpoints:
                     state = self._load(name, manifest)
                 except DamagedError as error:
                     place = self._folder if manifest is None else self._remote
-                    logging.warning("Checkpoint %s in %s is damaged: %s.", name, place, error)
+                    warn(f"Checkpoint {name} in {place} is damaged: {error}.")
                     damaged.append(name)
                     continue
                 self._set_aside([other for other in damaged if other != name])
                 if damaged:
-                    logging.warning("Falling back to checkpoint %s.", name)
+                    warn(f"Falling back to checkpoint {name}.")
                 return state
         if names or self._folder.has_results():
             raise InputError(
@@ -58,23 +65,42 @@ class Checkpoints:
         """Older checkpoints are removed only once this one is whole."""
         about = {"agent": self._config.agent, "run_id": self.run_id, "step": step}
         path = self._folder.checkpoints / checkpoint_name(step)
-        with atomic.replacing(path) as partial:
+        with atomic.replacing(path, archive.FILES) as partial:
             archive.write_checkpoint(partial, state, about | {"settings": to_json(self._config)})
-        for name in self._folder.checkpoint_names()[: -self._config.keep_checkpoints]:
-            # Renamed first, so that a kill does not leave half a checkpoint under its name.
-            old = self._folder.checkpoints / name
-            atomic.remove(old.rename(old.with_name(atomic.PARTIAL + name)))
+        self.prune()
+
+    def prune(self) -> None:
+        with self._pruning:
+            for name in self._folder.checkpoint_names()[: -self._config.keep_checkpoints]:
+                if name != self._held:
+                    atomic.remove_folder(self._folder.checkpoints / name, archive.FILES)
+
+    @contextlib.contextmanager
+    def holding_newest(self) -> Iterator[Path | None]:
+        """Gives the newest checkpoint to another thread. It is not pruned until the block ends."""
+        with self._pruning:
+            self._held = max(self._folder.checkpoint_names(), default=None)
+        try:
+            yield self._folder.checkpoints / self._held if self._held else None
+        finally:
+            self._held = None
+            self.prune()
 
     def _remote_manifests(self, *, has_local: bool) -> dict[str, bytes]:
+        if not self._remote:
+            return {}
         try:
-            return self._remote.manifests() if self._remote else {}
+            manifests = self._remote.manifests()
+            if not manifests:
+                self._remote.require_no_foreign_files(self._folder)
         except RemoteError as error:
             if error.is_refusal:
-                raise InputError(f"{error} Check the credentials.") from None
+                raise InputError(str(error)) from None
             if not has_local:  # starting afresh would throw away a run that may be there
                 raise RemoteError(f"{error} Try again when it can be reached.") from None
-            logging.warning("%s Going on from the local checkpoint.", error)
+            warn(f"{error} Going on from the local checkpoint.")
             return {}
+        return manifests
 
     def _load(self, name: str, remote_manifest: bytes | None) -> State:
         path = self._folder.checkpoints / name
@@ -85,7 +111,7 @@ class Checkpoints:
             assert self._remote is not None
             manifest = self._accepted(archive.parse_manifest(remote_manifest, self._remote))
             self._folder.claim()
-            with atomic.replacing(path) as partial:
+            with atomic.replacing(path, archive.FILES) as partial:
                 self._remote.download(name, partial)
                 state = archive.read_checkpoint(partial)
         self.run_id, self.resumed_from = manifest["run_id"], manifest
@@ -108,18 +134,20 @@ class Checkpoints:
         """Damaged checkpoints must not count among the newest when old ones are pruned."""
         for path in (self._folder.checkpoints / name for name in names):
             if path.exists():
-                atomic.remove(aside := path.with_name(f"damaged-{path.name}"))
-                path.rename(aside)
+                atomic.set_aside(path, "damaged")
 
 
 def require_resumable(config: RunConfig, folder: RunFolder) -> None:
     """Refuse settings that contradict the run in `folder`, without loading its checkpoint."""
+    if not folder.checkpoint_names() and not folder.has_results():
+        if not folder.holds_stored_settings():
+            folder.require_no_foreign_files()
+        return
     try:
         saved = read_table(folder.args)
     except InputError:
-        return  # there is no run, or only its checkpoints can tell
-    if folder.checkpoint_names() or folder.has_results():
-        _require_agreement(config, folder, saved, saved_step_of(folder.path))
+        return  # only its checkpoints can tell
+    _require_agreement(config, folder, saved, saved_step_of(folder.path))
 
 
 def _require_agreement(config: RunConfig, folder: RunFolder, saved: State, step: int) -> None:
@@ -129,8 +157,10 @@ def _require_agreement(config: RunConfig, folder: RunFolder, saved: State, step:
         problems = contradictions(config, saved)
     if config.num_steps < min(step, saved.get("num_steps") or 0):
         problems.append(f"--num-steps (num_steps) is below the {step:,} done")
-    if problems:
-        raise OtherSettingsError(
+    if problems or version_of(saved) != config.settings_version:
+        error = OtherSettingsError(
             f"Cannot resume the run in {folder}: {'; '.join(problems)}. "
             "Use its settings, or choose another --save-dir."
         )
+        error.settings_version = version_of(saved)
+        raise error

@@ -99,7 +99,9 @@ class RunConfig(NetworkConfig, EnvConfig):
         minimum=0,
         may_change=True,
     )
-    eval_episodes: int = evaluation(10, "Games in an evaluation.", minimum=1, may_change=True)
+    eval_episodes: int = evaluation(
+        10, "Games in an evaluation.", minimum=1, maximum=1_000_000, may_change=True
+    )
     log_freq: int = evaluation(
         1_000,
         "Steps over which each point of a TensorBoard or W&B curve is averaged.",

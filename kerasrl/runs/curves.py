@@ -1,5 +1,6 @@
 """TensorBoard curves."""
 
+import contextlib
 import io
 import time
 from pathlib import Path
@@ -23,7 +24,8 @@ class Curves(LogFile):
         super().on_start(progress)
         for earlier in self.path.parent.glob("events.out.tfevents.*.kerasrl"):
             if earlier != self.path:
-                earlier.unlink()
+                with contextlib.suppress(OSError):
+                    earlier.unlink()
         self._averager.start(progress)
 
     def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:

@@ -7,15 +7,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from kerasrl.console import LINE_SECONDS, format_score, say
 from kerasrl.policy.play import Evaluation
 from kerasrl.runs.progress import Consumer, Progress
 
-BAR_SECONDS, LINE_SECONDS = 0.25, 10.0
-
-
-def say(message: str) -> None:
-    """Print a line above the bar, if there is one."""
-    tqdm.write(message, file=sys.stderr)
+BAR_SECONDS = 0.25
 
 
 class Display(Consumer):
@@ -45,7 +41,7 @@ class Display(Consumer):
         # The time that it took does not count against the speed.
         self._last = (self._last[0], self._last[1] + progress.seconds - self._reported_at)
 
-    def close(self, progress: Progress) -> None:
+    def close(self, progress: Progress, exit_status: int) -> None:
         if progress.step > self._last[0]:
             self._show(progress)
         for bar in self._bars:
@@ -80,7 +76,7 @@ def _recent_scores(progress: Progress) -> str:
     if not (scores := progress.recent_scores):
         return ""
     return (
-        f" | mean score {progress.mean_score:.1f} (last {len(scores)}: median "
+        f" | mean score {format_score(progress.mean_score)} (last {len(scores)}: median "
         f"{statistics.median(scores):.4g}, min {min(scores):.4g}, max {max(scores):.4g})"
     )
 

@@ -7,7 +7,10 @@ from pathlib import Path
 import filelock
 
 from kerasrl import atomic
-from kerasrl.errors import InputError
+from kerasrl.errors import InputError, warn
+from kerasrl.policy.files import EXPORT_FILES
+from kerasrl.settings.files import read_table
+from kerasrl.settings.versions import are_stored_settings
 
 
 def checkpoint_name(step: int) -> str:
@@ -27,6 +30,23 @@ def saved_step_of(run: Path) -> int:
     return max([0, *(int(path.name.removeprefix("step-")) for path in checkpoints_in(run))])
 
 
+def is_locked(lock_file: Path) -> bool:
+    if not lock_file.exists():
+        return False
+    try:
+        with filelock.FileLock(lock_file, timeout=0):
+            return False
+    except filelock.Timeout:
+        return True
+
+
+def make_way(path: Path, is_own: atomic.IsOwn) -> None:
+    """Moves aside what someone else has put in a model's place. No run ends over that."""
+    if not atomic.is_replaceable(path, is_own):
+        kept = atomic.set_aside(path, "kept")
+        warn(f"{path} is damaged or was not written by kerasrl. It is now {kept.name}.")
+
+
 class RunFolder:
     """Nothing is created before `claim`."""
 
@@ -37,7 +57,8 @@ class RunFolder:
         self.tensorboard, self.learning_curve = root / "tensorboard", root / "learning_curve.png"
         self.checkpoints, self.videos = root / "checkpoints", root / "videos"
         self.best, self.final = root / "best.keras", root / "final.keras"
-        self.saved_model = root / "saved_model"
+        self.saved_model, self.status = root / "saved_model", root / "kerasrl-status.json"
+        self._lock_file = root / ".lock"
         self._lock: filelock.BaseFileLock | None = None
 
         if to_write and "://" in os.fspath(path):
@@ -56,10 +77,33 @@ class RunFolder:
         results = (self.episodes, self.scores, self.best, self.final, self.saved_model)
         return any(os.path.exists(path) for path in results)
 
-    def results(self) -> list[Path]:
-        """The files that a remote copy has beside the checkpoints."""
+    def result_places(self) -> list[Path]:
+        """The files that a remote copy has beside the checkpoints, in the order of writing."""
         single = [self.args, self.episodes, self.scores, self.learning_curve, self.best, self.final]
-        return [path for path in [*single, *self.saved_model.rglob("*")] if path.is_file()]
+        return [*single, *(self.saved_model / name for name in EXPORT_FILES), self.status]
+
+    def results(self) -> list[Path]:
+        return [path for path in self.result_places() if path.is_file()]
+
+    def holds_stored_settings(self) -> bool:
+        """Whether a run has begun here, which makes the usual names in the folder its own."""
+        try:
+            return are_stored_settings(read_table(self.args))
+        except InputError:
+            return False
+
+    def require_no_foreign_files(self) -> None:
+        """For a folder in which no run has begun: refuse if a run would replace anything in it."""
+        fix = "choose another --save-dir"
+        films, profiles = self.videos.glob("game-*.mp4"), self.path.glob("profile-*.out")
+        for path in (*self.result_places(), self._lock_file, *films, *profiles):
+            atomic.require_replaceable(path, lambda path: False, fix)
+        for folder in (self.checkpoints, self.videos, self.tensorboard):
+            atomic.require_replaceable(folder, Path.is_dir, fix)
+
+    def is_in_use(self) -> bool:
+        """Whether a trainer has the folder now."""
+        return is_locked(self._lock_file)
 
     def claim(self) -> None:
         """Create and lock the folder. The system frees the lock however the process ends."""
@@ -67,7 +111,7 @@ class RunFolder:
             return
         try:
             self.checkpoints.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.path / ".lock")
+            lock = filelock.FileLock(self._lock_file)
             lock.acquire(timeout=0)
         except filelock.Timeout:
             raise InputError(
@@ -77,8 +121,7 @@ class RunFolder:
             raise self._unwritable(error.strerror or str(error)) from None
         self._lock = lock
         for place in (self.path, self.checkpoints, self.videos, self.tensorboard):
-            for leftover in place.glob(atomic.PARTIAL + "*"):
-                atomic.remove(leftover)
+            atomic.recover_all(place)
 
     def release(self) -> None:
         if self._lock:

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from absl import logging
-
 from kerasrl import atomic
+from kerasrl.errors import reason_of, warn
 from kerasrl.policy.play import Evaluation
 from kerasrl.runs.progress import Consumer, Progress
 from kerasrl.state import State
@@ -20,24 +19,27 @@ class LogFile(Consumer):
     def __init__(self, path: Path, header: bytes) -> None:
         self.path = path
         self.content = bytearray(header)
-        self._is_behind = False
+        self._is_behind = self._has_begun = False
 
     def on_start(self, progress: Progress) -> None:
-        self.path.parent.mkdir(exist_ok=True)
-        atomic.write_bytes(self.path, bytes(self.content))
+        self.append(b"")
 
     def append(self, data: bytes) -> None:
         self.content += data
         try:
-            with self.path.open("ab") as file:
-                file.write(self.content[file.tell() :])
-            self._is_behind = False
+            if self._has_begun:
+                with self.path.open("ab") as file:
+                    file.write(self.content[file.tell() :])
+            else:  # what is there may reach past the checkpoint
+                self.path.parent.mkdir(exist_ok=True)
+                atomic.write_bytes(self.path, bytes(self.content))
+            self._is_behind, self._has_begun = False, True
         except OSError as error:
             if not self._is_behind:
-                logging.warning("Cannot write %s (%s); will catch up.", self.path, error.strerror)
+                warn(f"Cannot write {self.path} ({reason_of(error)}); will catch up.")
             self._is_behind = True
 
-    def close(self, progress: Progress) -> None:
+    def close(self, progress: Progress, exit_status: int) -> None:
         if self._is_behind:
             self.append(b"")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kerasrl import atomic
+from kerasrl.redaction import redacted
 
 MARKER = "sweep.json"
 FORMAT_VERSION = 1
@@ -12,7 +13,7 @@ FORMAT_VERSION = 1
 
 def write_marker(folder: Path, status: str, message: str, settings: dict[str, Any]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    about = {"format_version": FORMAT_VERSION, "status": status, "message": message}
+    about = {"format_version": FORMAT_VERSION, "status": status, "message": redacted(message)}
     atomic.write_bytes(folder / MARKER, json.dumps(about | {"settings": settings}).encode())
 
 

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from absl import logging
-
+from kerasrl.envs.pictures import as_rgb
+from kerasrl.errors import reason_of, warn
 from kerasrl.runs.progress import Consumer, Progress
 from kerasrl.runs.video import Video
+from kerasrl.side_jobs import SideJob
 from kerasrl.state import State
+
+PATIENCE_SECONDS = 20
 
 
 class Monitor(Consumer):
@@ -17,12 +19,18 @@ class Monitor(Consumer):
 
     def __init__(self, directory: Path, pictures_per_second: float) -> None:
         self._directory, self._rate = directory, pictures_per_second
-        self._game = 0
+        self._game, self._job = 0, SideJob(PATIENCE_SECONDS)
         self._video: Video | None = None
 
     def show(self, render: Callable[[], Any]) -> None:
-        if video := self._video:
-            self._attempt(lambda: video.add(np.asarray(render())))
+        if not (video := self._video):
+            return
+        try:
+            picture = as_rgb(render())  # on this thread, which has the renderer's context
+        except Exception as error:  # noqa: BLE001 - a film is not worth a run
+            self._give_up(reason_of(error))
+        else:
+            self._attempt(lambda: video.add(picture))
 
     def cut(self) -> None:
         self.finish()
@@ -43,7 +51,7 @@ class Monitor(Consumer):
         if progress.step == 0:  # a resumed game has lost its beginning
             self.begin_game()
 
-    def close(self, progress: Progress) -> None:
+    def close(self, progress: Progress, exit_status: int) -> None:
         self.finish()
 
     def get_state(self) -> State:
@@ -53,11 +61,11 @@ class Monitor(Consumer):
         self._game = state["game"]
 
     def _attempt(self, action: Callable[[], None]) -> None:
-        """A video is not worth a run."""
-        try:
-            action()
-        except OSError as error:
-            logging.warning("Cannot film game %d: %s", self._game, str(error).splitlines()[0])
-            if self._video:
-                self._video.abandon()
-            self._video = None
+        if problem := self._job.attempt(action):
+            self._give_up(problem)
+
+    def _give_up(self, problem: str) -> None:
+        warn(f"Cannot film game {self._game}: {problem}.")
+        if self._video:
+            SideJob(PATIENCE_SECONDS).attempt(self._video.abandon)
+        self._video = None

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from kerasrl.console import format_score
+from kerasrl.envs.pictures import as_rgb
 from kerasrl.errors import InputError
 from kerasrl.policy.play import Outputs
 from kerasrl.runs.video import Video
@@ -27,7 +29,7 @@ class Film:
         return True
 
     def show(self, render: Callable[[], Any]) -> None:
-        picture = np.asarray(render())
+        picture = as_rgb(render())
         self._video.add(self._overlay.beside(picture) if self._overlay else picture)
 
     def cut(self) -> None:
@@ -53,7 +55,7 @@ class Overlay:
         self._outputs, self._panel = outputs, None
 
     def beside(self, picture: np.ndarray) -> np.ndarray:
-        if self._panel is None:
+        if self._panel is None or len(self._panel) != len(picture):
             self._panel = self._draw(len(picture))
         return np.concatenate([picture, self._panel], axis=1)
 
@@ -64,7 +66,8 @@ class Overlay:
         name, values = self._values()
         is_distribution = self._kind == "distribution"
         rows = self._distributions() if is_distribution else self._bars(values)
-        title = f"{'return' if is_distribution else name}, {self._low:.1f} to {self._high:.1f}"
+        scale = f"{format_score(self._low)} to {format_score(self._high)}"
+        title = f"{'return' if is_distribution else name}, {scale}"
         draw.text((LABEL_WIDTH, 2), title, PLAIN, self._font)
         row_height = (height - TITLE_HEIGHT) / len(rows)
         span = WIDTH - LABEL_WIDTH - MARGIN

@@ -4,33 +4,37 @@ import io
 from pathlib import Path
 
 import numpy as np
-from absl import logging
 
 from kerasrl import atomic
+from kerasrl.errors import warn
 from kerasrl.runs.logs import EpisodeLog, LogFile, ScoreLog
 from kerasrl.runs.progress import RECENT_GAMES, Consumer, Progress
+from kerasrl.side_jobs import SideJob
 
 REDRAW_SECONDS = 30
+PATIENCE_SECONDS = 30
 MAX_DOTS = 5_000
 
 
 class LearningCurve(Consumer):
     def __init__(self, path: Path, title: str, episodes: EpisodeLog, scores: ScoreLog) -> None:
         self._path, self._title, self._episodes, self._scores = path, title, episodes, scores
+        self._job = SideJob(PATIENCE_SECONDS)
 
     def on_start(self, progress: Progress) -> None:
         self._drawn_at = progress.seconds
 
     def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:
         if progress.games and progress.seconds - self._drawn_at >= REDRAW_SECONDS:
-            self.close(progress)
+            self._redraw(progress)
 
-    def close(self, progress: Progress) -> None:
+    def close(self, progress: Progress, exit_status: int) -> None:
+        self._redraw(progress)
+
+    def _redraw(self, progress: Progress) -> None:
         self._drawn_at = progress.seconds
-        try:
-            atomic.write_bytes(self._path, self._draw())
-        except OSError as error:
-            logging.warning("Cannot write %s (%s).", self._path, error.strerror)
+        if problem := self._job.attempt(lambda: atomic.write_bytes(self._path, self._draw())):
+            warn(f"Cannot draw {self._path} ({problem}).")
 
     def _draw(self) -> bytes:
         from matplotlib.figure import Figure  # slow to import, and not needed without a folder

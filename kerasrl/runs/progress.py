@@ -81,7 +81,8 @@ class Consumer:
 
     def on_evaluation(self, progress: Progress, evaluation: Evaluation) -> None: ...
 
-    def close(self, progress: Progress) -> None: ...
+    def close(self, progress: Progress, exit_status: int) -> None:
+        """Called however the run ends, after it has been saved."""
 
     def get_state(self) -> State:
         return {}

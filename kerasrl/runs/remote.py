@@ -1,24 +1,33 @@
 """A run's copy on Azure, S3 or Google Cloud Storage, through fsspec."""
 
 import contextlib
+import json
 import os
 import re
-import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from kerasrl.errors import TrainingError
+from kerasrl.errors import InputError, TrainingError
+from kerasrl.redaction import redacted
 from kerasrl.runs import archive
 from kerasrl.runs.addresses import Address
-from kerasrl.runs.folder import is_checkpoint_name
+from kerasrl.runs.folder import RunFolder, is_checkpoint_name
+from kerasrl.settings.versions import are_stored_settings
 
-_FILES = (archive.ARRAYS, archive.TREE, archive.MANIFEST)
-_SECRET_VARIABLE = re.compile(r"(AZURE|AWS|GOOGLE)_.*(KEY|SECRET|TOKEN|CONNECTION_STRING).*")
 _REFUSED = re.compile(
-    r"AuthenticationFailed|Authorization\w*(Failure|Mismatch)|AccessDenied|InvalidAccessKeyId"
-    r"|SignatureDoesNotMatch|NoCredentialsError|PermissionError|Must provide either"
+    r"PermissionError|AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch"  # S3
+    r"|NoCredentialsError"
+    r"|AuthenticationFailed|Authorization\w*(Failure|Mismatch)|ClientAuthenticationError"  # Azure
+    r"|CredentialUnavailableError|Must provide either"
+    r"|Forbidden|HttpError: .*, 40[13]$|RefreshError|DefaultCredentialsError",  # Google
+    re.DOTALL,
 )
+_PERMISSIONS = {
+    "s3": "s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject",
+    "az": "the role Storage Blob Data Contributor",
+    "gs": "storage.objects.list, get, create and delete",
+}
 
 
 class RemoteError(TrainingError):
@@ -45,26 +54,42 @@ class Remote:
                     found[name] = storage.cat_file(f"{self._checkpoints}/{name}/{archive.MANIFEST}")
         return found
 
+    def require_no_foreign_files(self, folder: RunFolder) -> None:
+        """For an address without a checkpoint: refuse if an upload would replace anything there."""
+        ours = {path.relative_to(folder.path).parts[0] for path in folder.result_places()}
+        with self._connection() as storage:
+            in_the_way = sorted(ours.intersection(self._names_in(storage, self._address.path)))
+            if folder.args.name in in_the_way:
+                settings = storage.cat_file(f"{self._address.path}/{folder.args.name}")
+                with contextlib.suppress(ValueError, AttributeError):
+                    in_the_way = [] if are_stored_settings(json.loads(settings)) else in_the_way
+        if in_the_way:
+            raise InputError(
+                f"{self}/{in_the_way[0]} was not written by kerasrl, which replaces only its own "
+                "files. Move it, or choose another address."
+            )
+
     def download(self, name: str, directory: Path) -> None:
         """A file that is missing is left out, for the checksums to find."""
         directory.mkdir()
         with self._connection() as storage:
-            for file in _FILES:
+            for file in archive.FILES:
                 with contextlib.suppress(FileNotFoundError):
                     storage.get_file(f"{self._checkpoints}/{name}/{file}", str(directory / file))
 
     def upload_checkpoint(self, directory: Path, keep: int) -> None:
         """The manifest goes last, and is the first to go when a checkpoint is removed."""
-        name = directory.name
+        name, target = directory.name, f"{self._checkpoints}/{directory.name}"
         kept = sorted(other for other in self.manifests() if other < name)[1 - keep :]
+        # Read first: if this step is saved again meanwhile, the copy then shows as out of date.
+        manifest = (directory / archive.MANIFEST).read_bytes()
         with self._connection() as storage:
-            if not storage.exists(bucket := self._address.path.split("/")[0]):
-                storage.mkdir(bucket)
             present = self._checkpoint_names(storage)
             if name in present:
                 self._remove(storage, name)
-            for file in _FILES:
-                storage.put_file(str(directory / file), f"{self._checkpoints}/{name}/{file}")
+            self._put_first_file(storage, directory / archive.TREE, f"{target}/{archive.TREE}")
+            storage.put_file(str(directory / archive.ARRAYS), f"{target}/{archive.ARRAYS}")
+            storage.pipe_file(f"{target}/{archive.MANIFEST}", manifest)
             for other in present:
                 if other < name and other not in kept:
                     self._remove(storage, other)
@@ -73,16 +98,29 @@ class Remote:
         with self._connection() as storage:
             storage.pipe_file(f"{self._address.path}/{relative}", data)
 
+    def _put_first_file(self, storage: Any, file: Path, target: str) -> None:
+        """Only a write shows that the bucket is missing: credentials for a prefix cannot see it."""
+        data = file.read_bytes()
+        try:
+            storage.pipe_file(target, data)
+        except Exception as error:
+            if not isinstance(error, FileNotFoundError) and "ContainerNotFound" not in str(error):
+                raise
+            storage.mkdir(self._address.path.split("/")[0])
+            storage.pipe_file(target, data)
+
     def _checkpoint_names(self, storage: Any) -> list[str]:
+        return list(filter(is_checkpoint_name, self._names_in(storage, self._checkpoints)))
+
+    def _names_in(self, storage: Any, folder: str) -> list[str]:
         storage.invalidate_cache()
         try:
-            paths = storage.ls(self._checkpoints, detail=False)
+            return [PurePosixPath(path).name for path in storage.ls(folder, detail=False)]
         except FileNotFoundError:
             return []
-        return list(filter(is_checkpoint_name, (PurePosixPath(path).name for path in paths)))
 
     def _remove(self, storage: Any, name: str) -> None:
-        for file in reversed(_FILES):
+        for file in reversed(archive.FILES):
             with contextlib.suppress(FileNotFoundError):
                 storage.rm_file(f"{self._checkpoints}/{name}/{file}")
 
@@ -91,20 +129,22 @@ class Remote:
         try:
             self._filesystem = self._filesystem or _connect(self._address)
             yield self._filesystem
+        except InputError:
+            raise
         except Exception as error:  # noqa: BLE001 - each client has errors of its own
-            whole = f"{type(error).__name__}: {error}"
-            reason = self._without_secrets(whole).splitlines()[0][:300].rstrip(".")
-            failure = RemoteError(f"Remote storage {self} failed ({reason}).")
-            failure.is_refusal = _REFUSED.search(whole) is not None
-            raise failure from None
+            raise self._failure(error) from None
 
-    def _without_secrets(self, text: str) -> str:
-        values = [value for name, value in os.environ.items() if _SECRET_VARIABLE.fullmatch(name)]
-        parts = [part.partition("=")[2] for value in values for part in re.split("[;&]", value)]
-        for secret in [self._address.key or "", *values, *(p for p in parts if len(p) > 20)]:
-            for spelling in (secret, urllib.parse.quote(secret, safe="")) if secret else ():
-                text = text.replace(spelling, "***")
-        return text
+    def _failure(self, error: Exception) -> RemoteError:
+        whole = redacted(f"{type(error).__name__}: {error}", self._address.key)
+        reason = " ".join(whole.splitlines()[:2])[:400].rstrip(".")
+        if not _REFUSED.search(whole):
+            return RemoteError(f"Remote storage {self} failed ({reason}).")
+        failure = RemoteError(
+            f"Remote storage {self} refused ({reason}). Check the credentials, which need "
+            f"{_PERMISSIONS[self._address.protocol]} there."
+        )
+        failure.is_refusal = True
+        return failure
 
 
 def _connect(address: Address) -> Any:
@@ -124,8 +164,10 @@ def _azure_options(address: Address) -> dict[str, Any]:
     """What the address says, over what the usual environment variables say."""
     pairs = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";")
     parts = dict(pair.split("=", 1) for pair in pairs if "=" in pair)
-    account = address.account or parts.get("AccountName") or _variable("ACCOUNT_NAME", "ACCOUNT")
-    if parts.get("AccountName", account) != account:
+    named = parts.get("AccountName") or _account_of(parts.get("BlobEndpoint", ""))
+    account = address.account or named or _variable("ACCOUNT_NAME", "ACCOUNT")
+    is_for_another = bool(parts and address.account and named != address.account)
+    if is_for_another:
         parts = {}
     said = {
         "AccountName": account,
@@ -136,9 +178,20 @@ def _azure_options(address: Address) -> dict[str, Any]:
     if "AccountKey" in parts or "SharedAccessSignature" in parts:
         parts = {"DefaultEndpointsProtocol": "https", "EndpointSuffix": "core.windows.net"} | parts
         return {"connection_string": ";".join(f"{name}={value}" for name, value in parts.items())}
+    if is_for_another:  # the client would take that string for itself, and write to that account
+        raise InputError(
+            f"AZURE_STORAGE_CONNECTION_STRING is not for the account {account}. Unset it, or give "
+            f"the key of {account}."
+        )
     if address.endpoint:
         raise PermissionError("--remote-endpoint needs an account key or a connection string")
     return {"account_name": account, "anon": False}
+
+
+def _account_of(endpoint: str) -> str | None:
+    """Azure has the account at the start of the host, and an emulator at the start of the path."""
+    match = re.match(r"https?://(?:(\w+)\.blob\.|[^/]+/(\w+))", endpoint)
+    return match[1] or match[2] if match else None
 
 
 def _variable(*names: str) -> str | None:

@@ -1,4 +1,4 @@
-"""SIGINT and SIGTERM, held until the loop reaches a point where it can be saved."""
+"""SIGINT, SIGTERM and SIGHUP, held until the loop reaches a point where it can be saved."""
 
 import signal
 import threading
@@ -20,7 +20,10 @@ class StopSignals:
 
     def hold(self) -> None:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            # A closed terminal sends SIGHUP. Under nohup it is ignored, and stays so.
+            hang_up = getattr(signal, "SIGHUP", None)
+            is_fatal = hang_up and signal.getsignal(hang_up) == signal.SIG_DFL
+            for number in filter(None, (signal.SIGINT, signal.SIGTERM, is_fatal and hang_up)):
                 self._previous[number] = signal.signal(number, self._note)
 
     def release(self) -> None:

@@ -3,23 +3,23 @@
 import json
 from typing import TYPE_CHECKING
 
-from absl import logging
-
 from kerasrl import atomic
 from kerasrl.envs.backend import Camera
 from kerasrl.envs.task import Task
-from kerasrl.errors import InputError, TrainingError
+from kerasrl.errors import InputError, TrainingError, reason_of, warn
+from kerasrl.policy.files import is_export, is_policy_file
 from kerasrl.runs.addresses import remote_address
 from kerasrl.runs.checkpoints import Checkpoints
 from kerasrl.runs.config import RunConfig
 from kerasrl.runs.curves import Curves
 from kerasrl.runs.evaluator import BestModel
-from kerasrl.runs.folder import RunFolder
+from kerasrl.runs.folder import RunFolder, make_way
 from kerasrl.runs.logs import EpisodeLog, ScoreLog
 from kerasrl.runs.monitor import Monitor
 from kerasrl.runs.picture import LearningCurve
 from kerasrl.runs.progress import Consumer
 from kerasrl.runs.remote import Remote
+from kerasrl.runs.status import Status, write_status
 from kerasrl.runs.tracker import Tracker
 from kerasrl.runs.uploader import Uploader
 from kerasrl.settings.layers import to_json
@@ -62,16 +62,17 @@ class Store:
     def tracker(self) -> Consumer:
         return Tracker(self._config, self.folder.path, self.checkpoints.run_id)
 
-    def begin(self) -> None:
+    def begin(self, step: int) -> None:
         """The first write. All that can be refused has been by now."""
         self.folder.claim()
         if not self.checkpoints.resumed_from and self.folder.has_results():
             raise InputError(f"Another trainer has just used {self.folder}. Choose another folder.")
         settings = {"agent": self._config.agent, **to_json(self._config)}
         atomic.write_bytes(self.folder.args, (json.dumps(settings, indent=2) + "\n").encode())
+        write_status(self.folder.status, Status(False, step))
         if self._remote:
-            keep, run_id = self._config.keep_checkpoints, self.checkpoints.run_id
-            self._uploader = Uploader(self._remote, self.folder, run_id, keep)
+            keep = self._config.keep_checkpoints
+            self._uploader = Uploader(self._remote, self.folder, self.checkpoints, keep)
 
     def save(self, step: int, state: State, *, must_succeed: bool) -> bool:
         """Whether the checkpoint was written."""
@@ -80,18 +81,32 @@ class Store:
         except OSError as error:
             problem = (
                 f"Cannot save a checkpoint at step {step:,} in {self.folder} "
-                f"({error.strerror or error}). The one before it, if any, is intact."
+                f"({reason_of(error)}). The one before it, if any, is intact."
             )
             if must_succeed:
                 raise TrainingError(problem) from error
-            logging.warning("%s Training goes on.", problem)
+            warn(f"{problem} Training goes on.")
             return False
         self.upload()
         return True
 
     def save_policy(self, policy: "Policy") -> None:
-        policy.save(self.folder.final)
-        policy.export(self.folder.saved_model)
+        from kerasrl.policy.export import export_saved_model
+
+        try:
+            make_way(self.folder.final, is_policy_file)
+            policy.save(self.folder.final)
+            make_way(self.folder.saved_model, is_export)
+            export_saved_model(policy.model, policy.info, self.folder.saved_model)
+        except OSError as error:
+            raise TrainingError(
+                f"Cannot write the final model in {self.folder} ({reason_of(error)}). Make room, "
+                "and run the same command again."
+            ) from error
+
+    def end(self, status: Status) -> None:
+        write_status(self.folder.status, status)
+        self.upload()
 
     def upload(self) -> None:
         if self._uploader:

@@ -2,9 +2,9 @@
 
 import threading
 
-from absl import logging
-
+from kerasrl.errors import InputError, warn
 from kerasrl.runs import archive
+from kerasrl.runs.checkpoints import Checkpoints
 from kerasrl.runs.folder import RunFolder
 from kerasrl.runs.remote import Remote, RemoteError
 
@@ -15,8 +15,11 @@ LAST_TRIES = 3
 class Uploader:
     """Uploads the newest checkpoint, so a slow link skips some rather than falling behind."""
 
-    def __init__(self, remote: Remote, folder: RunFolder, run_id: str, keep: int) -> None:
-        self._remote, self._folder, self._run_id, self._keep = remote, folder, run_id, keep
+    def __init__(
+        self, remote: Remote, folder: RunFolder, checkpoints: Checkpoints, keep: int
+    ) -> None:
+        self._remote, self._folder, self._keep = remote, folder, keep
+        self._checkpoints = checkpoints
         self._wake = threading.Condition()
         self._is_behind = True
         self._tries_left: int | None = None  # unlimited until the run ends
@@ -36,11 +39,9 @@ class Uploader:
         if wait and self._thread.is_alive():
             self._thread.join()
             if self._is_behind:
-                logging.warning(
-                    "The copy in %s is out of date. The run is saved in %s; run the same command "
-                    "again to upload it.",
-                    self._remote,
-                    self._folder,
+                warn(
+                    f"The copy in {self._remote} is out of date. The run is saved in "
+                    f"{self._folder}; run the same command again to upload it."
                 )
 
     def _work(self) -> None:
@@ -48,13 +49,13 @@ class Uploader:
         while self._next_turn(pause):
             try:
                 self._upload()
-            except (RemoteError, OSError) as error:
+            except (RemoteError, InputError, OSError) as error:
                 pause = min(max(2 * pause, FIRST_PAUSE), LONGEST_PAUSE)
-                logging.warning("%s Saving locally; the upload will be retried.", error)
+                warn(f"{error} Saving locally; the upload will be retried.")
                 self._is_behind = True
             else:
                 if pause:
-                    logging.warning("The copy in %s is up to date again.", self._remote)
+                    warn(f"The copy in {self._remote} is up to date again.")
                 pause = 0.0
 
     def _next_turn(self, pause: float) -> bool:
@@ -71,12 +72,13 @@ class Uploader:
 
     def _upload(self) -> None:
         there = self._remote.manifests()
-        if archive.run_ids(there.values()) - {self._run_id}:
+        if archive.run_ids(there.values()) - {self._checkpoints.run_id}:
             raise RemoteError(f"{self._remote} holds another run, which is left as it is.")
-        for name in self._folder.checkpoint_names()[-1:]:
-            checkpoint = self._folder.checkpoints / name
-            if there.get(name) != (checkpoint / archive.MANIFEST).read_bytes():
-                self._remote.upload_checkpoint(checkpoint, self._keep)
+        if not there:
+            self._remote.require_no_foreign_files(self._folder)
+        with self._checkpoints.holding_newest() as newest:
+            if newest and there.get(newest.name) != (newest / archive.MANIFEST).read_bytes():
+                self._remote.upload_checkpoint(newest, self._keep)
         for path in self._folder.results():
             self._remote.upload_file(
                 path.relative_to(self._folder.path).as_posix(), path.read_bytes()

@@ -32,6 +32,7 @@ class Setting:
     bare: Any = None  # the value of a flag that is given without one
     needs: Need | None = None
     may_change: bool = False  # whether a resumed run may differ from its checkpoint in this
+    from_number: Callable[[float], Any] | None = None  # a plain number's schedule, if not constant
     redact: Callable[[str], str] | None = None  # takes the secret out of a value
     name: str = ""
     type: Any = None

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kerasrl.errors import InputError, OtherSettingsError, did_you_mean
+from kerasrl.settings.versions import SETTINGS_VERSION
 
 Result = TypeVar("Result")
 
@@ -37,16 +38,23 @@ def presets_of(agent: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted((PRESETS / agent).glob("*.toml"))}
 
 
-def with_fitting_edition(agent: str, config: Any, attempt: Callable[[Any], Result]) -> Result:
-    """`attempt(config)`; for a run that began before its preset was retuned, with that edition."""
+def with_fitting_edition(agent: str, config: Any, attempt: Callable[[Any, int], Result]) -> Result:
+    """Returns `attempt(config, settings_version)`.
+
+    A run that began under an earlier version, or before its preset was retuned, gets that
+    version and that edition of the preset.
+    """
     try:
-        return attempt(config)
-    except OtherSettingsError:
+        return attempt(config, SETTINGS_VERSION)
+    except OtherSettingsError as error:
+        version = error.settings_version
         if isinstance(config, str) and config in presets_of(agent):
             for former in sorted((PRESETS / "former").glob(f"{agent}-{config}-*.toml")):
                 with contextlib.suppress(InputError):
-                    return attempt(str(former))
-        raise
+                    return attempt(str(former), version)
+        if version == SETTINGS_VERSION:
+            raise
+    return attempt(config, version)
 
 
 def summary_of(preset: Path) -> str:

@@ -1,13 +1,16 @@
 """Flags over a file over the defaults."""
 
+import dataclasses
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from kerasrl.errors import InputError, did_you_mean
+from kerasrl.errors import InputError
 from kerasrl.settings.fields import flag, settings_of
+from kerasrl.settings.suggestions import suggestion_for
 from kerasrl.settings.values import read_value, write_value
+from kerasrl.settings.versions import VERSION_KEY, upgraded
 
 
 def spelled(key: object) -> str:
@@ -27,9 +30,9 @@ def _names(config_type: type) -> dict[str, str]:
 def read_layer(config_type: type, written: Mapping[str, Any]) -> dict[str, Any]:
     """Typed values under their true names. A value of None leaves its setting unsaid."""
     settings, values = settings_of(config_type), dict[str, Any]()
-    for key, value in written.items():
+    for key, value in upgraded(written).items():
         if not (name := true_name(config_type, key)):
-            hint = did_you_mean(spelled(key), _names(config_type))
+            hint = suggestion_for(spelled(key), _names(config_type))
             raise InputError(f"There is no setting {key!r}.{hint}")
         if name in values:
             raise InputError(f"{name} is given twice, under two spellings. Keep one.")
@@ -38,21 +41,39 @@ def read_layer(config_type: type, written: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def read_with_variants(
-    config_type: type, written: Mapping[str, Any], given: Mapping[str, Any]
-) -> dict[str, Any]:
-    """A file's settings, with those of each `[when.SETTING.VALUE]` table that applies."""
+@dataclasses.dataclass(frozen=True)
+class ConfigFile:
+    """A file's settings, and its `[when.SETTING.VALUE]` tables as (setting, value, settings)."""
+
+    settings: dict[str, Any]
+    variants: list[tuple[str, Any, dict[str, Any]]]
+
+    def layer(self, applies: Callable[[str, Any], bool]) -> dict[str, Any]:
+        """Returns the settings, with those of each variant whose setting and value apply."""
+        layer = dict(self.settings)
+        for name, value, settings in self.variants:
+            if applies(name, value):
+                layer |= settings
+        return layer
+
+    def layer_as_written(self, config_type: type, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the layer for the values before anything is resolved."""
+        defaults = {name: setting.default for name, setting in settings_of(config_type).items()}
+        written = defaults | self.settings | dict(given)
+        return self.layer(lambda name, value: written[name] == value)
+
+
+def read_with_variants(config_type: type, written: Mapping[str, Any]) -> ConfigFile:
     plain = dict(written)
     tables = [plain.pop(key) for key in written if spelled(key) == "when"]
-    layer = read_layer(config_type, plain)
-    defaults = {name: setting.default for name, setting in settings_of(config_type).items()}
-    chosen = defaults | layer | dict(given)
-    for name, by_value in (item for table in tables for item in _table(table).items()):
-        for value, variant in _table(by_value).items():
-            settings = read_layer(config_type, _table(variant))
-            if read_layer(config_type, {name: value}).items() <= chosen.items():
-                layer |= settings
-    return layer
+    variants = [
+        (name, value, read_layer(config_type, _table(variant)))
+        for table in tables
+        for key, by_value in _table(table).items()
+        for text, variant in _table(by_value).items()
+        for name, value in read_layer(config_type, {key: text}).items()
+    ]
+    return ConfigFile(read_layer(config_type, plain), variants)
 
 
 def _table(written: Any) -> Mapping[str, Any]:
@@ -84,7 +105,7 @@ def to_json(config: Any) -> dict[str, Any]:
         for name, setting in settings_of(type(config)).items()
     }
     plain: dict[str, Any] = json.loads(json.dumps(written))
-    return plain
+    return plain | {VERSION_KEY: config.settings_version}
 
 
 def contradictions(config: Any, saved: Mapping[str, Any]) -> list[str]:

@@ -4,10 +4,11 @@ import math
 import numbers
 import os
 import tomllib
+from collections.abc import Mapping
 from typing import Any
 
 from kerasrl.errors import InputError, did_you_mean
-from kerasrl.schedules import Schedule, as_schedule
+from kerasrl.schedules import ConstantSchedule, Schedule, as_schedule
 from kerasrl.settings.fields import Setting, flag
 
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "1": True}
@@ -23,10 +24,7 @@ def read_value(setting: Setting, written: Any) -> Any:
         if setting.type is str:
             return _text(setting, written)
         if setting.type is Schedule:
-            schedule = as_schedule(_inline_toml(written))
-            for value in schedule.extremes():
-                _in_range(setting, value)
-            return schedule
+            return _schedule(setting, _inline_toml(written))
         if setting.type == tuple[str, ...]:
             return tuple(str(item).strip() for item in _items(written))
         if setting.type == tuple[int, ...]:
@@ -39,9 +37,23 @@ def read_value(setting: Setting, written: Any) -> Any:
 
 def write_value(setting: Setting, value: Any) -> Any:
     """`value` as JSON that `read_value` reads back, less any secret."""
+    if isinstance(value, ConstantSchedule) and setting.from_number:
+        return {"kind": value.kind, "constant": value.constant}
     if isinstance(value, Schedule):
         return value.to_setting()
     return setting.redact(value) if setting.redact and value else value
+
+
+def _schedule(setting: Setting, written: Any) -> Schedule:
+    schedule = as_schedule(written)
+    for value in schedule.extremes():
+        _in_range(setting, value)
+    is_number = isinstance(schedule, ConstantSchedule) and not isinstance(
+        written, Schedule | Mapping
+    )
+    if is_number and setting.from_number:
+        schedule = setting.from_number(schedule.value(0))
+    return schedule
 
 
 def _switch(written: Any) -> bool:

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from absl import logging
 from tqdm import tqdm
 
-from kerasrl.runs.display import LINE_SECONDS, say
+from kerasrl import atomic
+from kerasrl.console import LINE_SECONDS, say
+from kerasrl.errors import reason_of, warn
 from kerasrl.runs.folder import RunFolder, saved_step_of
-from kerasrl.runs.marker import read_marker, write_marker
+from kerasrl.runs.marker import MARKER, read_marker, write_marker
 from kerasrl.sweeps.cell import Cell, Outcome
+from kerasrl.sweeps.lock import SweepLock, in_use
 
 
 class Board:
@@ -23,6 +25,7 @@ class Board:
         self._steps = {cell.name: saved_step_of(self.folder(cell)) for cell in cells}
         self._running: set[str] = set()
         self._bar: Any = None
+        self._lock = SweepLock(save_dir)
 
     def folder(self, cell: Cell) -> Path:
         return self.save_dir / cell.name
@@ -42,7 +45,19 @@ class Board:
         is_done = self.status(cell) == "finished"
         return cell.num_steps if is_done else min(self._steps[cell.name], cell.num_steps)
 
+    def require_idle(self) -> None:
+        """Refuses, before anything is written, to touch a run that another process has."""
+        for cell in self.to_do():
+            atomic.require_replaceable(
+                self.folder(cell) / MARKER,
+                lambda path: bool(read_marker(path.parent)),
+                "choose another --save-dir",
+            )
+            if RunFolder(self.folder(cell)).is_in_use():
+                raise in_use(self.folder(cell))
+
     def begin(self) -> None:
+        self._lock.acquire([cell.name for cell in self.to_do()])
         for cell in self.to_do():
             self._mark(cell, "waiting", "")
         self._started_at = self._shown_at = time.monotonic()
@@ -64,7 +79,7 @@ class Board:
         try:
             self._mark(cell, outcome.status, outcome.message)
         except OSError as error:
-            logging.warning("Cannot write in %s (%s).", self.folder(cell), error.strerror)
+            warn(f"Cannot write in {self.folder(cell)} ({reason_of(error)}).")
 
     def show(self) -> None:
         now = time.monotonic()
@@ -85,6 +100,7 @@ class Board:
             self._bar.set_description_str(text)
 
     def close(self) -> None:
+        self._lock.release()
         if self._bar is not None:
             self._bar.close()
 

@@ -12,8 +12,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from kerasrl import atomic
-from kerasrl.errors import TrainingError
-from kerasrl.runs.display import say
+from kerasrl.console import say
+from kerasrl.errors import TrainingError, reason_of
 from kerasrl.runs.folder import RunFolder
 from kerasrl.runs.signals import StopSignals
 from kerasrl.sweeps.board import Board
@@ -57,7 +57,8 @@ def train_on_node(cell: Cell, root: str, token: str, mailbox: Any) -> Ending:
     if is_stopping(0):
         return Ending(Outcome("stopped"), {})
     folder = Path(os.path.expandvars(root)).expanduser() / cell.name
-    training = Training(cell, folder)
+    # Ray narrows the list for a task that has GPUs, and leaves it whole for one that has none.
+    training = Training(cell, folder, {} if cell.gpus else {"CUDA_VISIBLE_DEVICES": ""})
 
     def on_step(step: int) -> None:
         if is_stopping(step):
@@ -79,7 +80,12 @@ class RayRunner:
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (OSError, ValueError, RuntimeError) as error:
-            raise _unreachable(address, str(error).splitlines()[0]) from None
+            if "Version mismatch" in str(error):
+                raise TrainingError(
+                    f"The Ray cluster at {address} cannot be joined. {reason_of(error)}. Install "
+                    "the same Ray and Python on every machine."
+                ) from None
+            raise _unreachable(address, reason_of(error)) from None
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         for cell in cells:
             wanted = {"CPU": cell.cpus, "GPU": cell.gpus or 0, "memory": cell.memory}

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from kerasrl.agents import AGENTS, config_type
-from kerasrl.agents.launch import read_file_layer, settle
+from kerasrl.agents.launch import read_config_file, settle
+from kerasrl.console import say
 from kerasrl.envs.task import Task
 from kerasrl.errors import InputError, did_you_mean
 from kerasrl.machine import TENSORFLOW_BYTES
 from kerasrl.runs.checkpoints import require_resumable
 from kerasrl.runs.config import RunConfig
-from kerasrl.runs.display import say
 from kerasrl.runs.folder import RunFolder
 from kerasrl.settings.fields import settings_of
 from kerasrl.settings.files import presets_of, read_config, with_fitting_edition
@@ -70,19 +70,30 @@ class Planner:
         if agent not in AGENTS:
             raise InputError(f"agent is one of {', '.join(AGENTS)}.{did_you_mean(agent, AGENTS)}")
         config = written.pop("config", "atari")
-        given = read_layer(config_type(agent), written) | {"save_dir": str(self._save_dir)}
+        given = read_layer(config_type(agent), written)
+        # Most runs are named by the grid's values as they stand. One that has begun needs its own
+        # folder to be settled, if it is offline and its source has changed.
+        likely = self._save_dir / _name(point)
+        given["save_dir"] = str(likely if likely.is_dir() else self._save_dir)
         return with_fitting_edition(
             agent,
             config,
-            lambda name: self._settled(agent, self._config(agent, name), given, point),
+            lambda name, version: self._settled(
+                agent, self._config(agent, name), version, given, point
+            ),
         )
 
     def _settled(
-        self, agent: str, source: dict[str, Any], given: dict[str, Any], point: dict[str, Any]
+        self,
+        agent: str,
+        source: dict[str, Any],
+        version: int,
+        given: dict[str, Any],
+        point: dict[str, Any],
     ) -> Cell:
-        kind, from_file = config_type(agent), read_file_layer(agent, source, given)
-        given = self._with_cores(agent, from_file, given)
-        config, task = settle(kind, None, from_file, given)
+        kind, file = config_type(agent), read_config_file(agent, source)
+        given = self._with_cores(agent, file.layer_as_written(kind, given), given)
+        config, task, _ = settle(kind, None, file, given, settings_version=version)
         if config.save_azure_container:
             raise InputError(
                 "save_azure_container holds one run, and a key. Use remote = "
@@ -140,7 +151,9 @@ def _letters(name: Any) -> str:
 
 def _name(point: dict[str, Any]) -> str:
     """Safe in a path, a URL and a shell. A hash keeps apart what had to be simplified."""
-    words = {key: x if isinstance(x, str) else json.dumps(x) for key, x in point.items()}
+    words = {
+        key: x if isinstance(x, str) else json.dumps(x, default=str) for key, x in point.items()
+    }
     name = "_".join(f"{key}-{'-'.join(_PLAIN.findall(x))}" for key, x in words.items()) or "run"
     if len(name) <= MAX_NAME and all(map(_PLAIN.fullmatch, words.values())):
         return name

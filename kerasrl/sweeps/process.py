@@ -36,18 +36,19 @@ class Training:
 
     def follow(self, on_step: Callable[[int], object]) -> Outcome:
         """Wait for the end. If that is interrupted, the process loses its pipe and exits."""
-        process, error = self._process, ""
+        process, error, is_finished = self._process, "", False
         assert process.stdin and process.stdout
         try:
             for message in map(json.loads, process.stdout):
                 error = message.get("error", error)
+                is_finished = message.get("finished", is_finished)
                 if "step" in message:
                     on_step(message["step"])
             status = process.wait()
         finally:
             with contextlib.suppress(BrokenPipeError), process.stdout:
                 process.stdin.close()
-        if status == 0:
+        if is_finished:  # status 0 alone may come from an environment that calls exit()
             return Outcome("finished")
         if self._was_stopped and not error:
             return Outcome("stopped")

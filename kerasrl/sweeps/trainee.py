@@ -9,6 +9,7 @@ import time
 from typing import Any, TextIO
 
 from kerasrl.agents.launch import launch
+from kerasrl.console import expendable_output
 from kerasrl.errors import InputError, TrainingError, show_warnings
 from kerasrl.runs.progress import Progress
 from kerasrl.runs.signals import stop_for
@@ -16,6 +17,7 @@ from kerasrl.runs.signals import stop_for
 REPORT_SECONDS = 1.0
 
 
+@expendable_output()
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: stop_for(number))
     answers = os.fdopen(os.dup(1), "w", buffering=1)
@@ -36,6 +38,7 @@ def main() -> None:
     except (InputError, TrainingError, OSError) as error:
         _answer(answers, error=str(error))
         sys.exit(f"kerasrl: {error}")
+    _answer(answers, finished=True)
 
 
 def _answer(answers: TextIO, **message: Any) -> None:

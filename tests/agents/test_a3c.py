@@ -1,13 +1,14 @@
 import json
 import pstats
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
-from kerasrl import TrainingError, a3c
+from kerasrl import ConstantSchedule, TrainingError, a3c
 from kerasrl.agents.a3c.learner import LocalLearner
 from kerasrl.agents.a3c.shared import Shared, flatten
 from kerasrl.agents.actor_critic.actor import Actor
@@ -16,7 +17,7 @@ from kerasrl.compute.graphs import Compiled
 from kerasrl.compute.variables import values_of
 from kerasrl.replay.rollout import Rollout
 from kerasrl.runs.archive import read_checkpoint
-from tests.support.envs import Chain, Faulty
+from tests.support.envs import Chain, Faulty, Quitting
 from tests.support.runs import (
     ROOT,
     checkpoints,
@@ -169,3 +170,71 @@ def test_the_script_takes_its_recipe_s_flags():
     ]
     assert all(pstats.Stats(f"run/profile-{worker}.out").total_calls for worker in (0, 1))
     assert len(rows("run/scores.txt", "\t")) == 2
+
+
+@pytest.mark.parametrize("rate", [ConstantSchedule(0.5), {"kind": "constant", "constant": 0.5}])
+def test_a_constant_schedule_stays_constant(rate):
+    assert resolved("a3c", lr=rate)[0].lr.value(99, 100) == 0.5
+
+
+def test_a_worker_that_exits_with_status_0_ends_the_run():
+    started = time.monotonic()
+    with pytest.raises(TrainingError, match="Worker 0 exited with status 0"):
+        a3c.learn(
+            Quitting,
+            num_envs=1,
+            eval_freq=0,
+            stopping_criterion=lambda progress: time.monotonic() - started > 120,
+        )
+
+
+SCRIPT = """
+import os
+import gymnasium as gym, keras
+from kerasrl import a3c
+from tests.support.envs import Rebuilt
+
+@keras.saving.register_keras_serializable()
+class Double(keras.Layer):
+    def call(self, x):
+        return 2 * x
+
+class Mine(Rebuilt):
+    def step(self, action):
+        assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
+        return super().step(action)
+
+gym.register("Mine-v0", "__main__:Mine")
+changed = Mine()
+changed.pay = 3.0
+for env in ("Mine-v0", changed):
+    scores = set()
+    a3c.learn(
+        env,
+        network=keras.Sequential([keras.Input((1,)), Double(), keras.layers.Dense(2)]),
+        callbacks=[lambda progress: scores.update(progress.recent_scores)],
+        num_envs=1,
+        num_steps=20,
+        eval_freq=0,
+    )
+    print(*scores)
+"""
+
+
+def test_workers_get_what_the_user_s_script_registered_or_changed_and_see_no_gpu():
+    Path("script.py").write_text(SCRIPT)
+    result = python("script.py", CUDA_VISIBLE_DEVICES="0")
+    assert result.out.split() == ["2.0", "6.0"], result.err
+
+
+def test_several_workers_learn_cartpole():
+    """Racing workers cannot be seeded, so any evaluation may be the one that shows it."""
+    means, workers = [0], set()
+
+    def is_solved(progress):
+        workers.update(game.env_index for game in progress.games)
+        means.append(progress.evaluation.mean if progress.evaluation else 0)
+        return means[-1] >= 475
+
+    a3c.learn(config="cartpole", eval_freq=5_000, stopping_criterion=is_solved, quiet=True)
+    assert means[-1] >= 475 and workers == {0, 1}

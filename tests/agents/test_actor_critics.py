@@ -48,9 +48,16 @@ def recall_score(act_on_episode):
     return total / 100
 
 
-def test_recall_cannot_be_learned_without_memory():
-    policy = learn("ppo", Recall(), num_steps=6000)
-    assert recall_score(lambda: policy.act) < 0.65
+def test_recall_is_learned_with_memory_alone():
+    """A stack of frames is memory. With the same budget and no stack, the score stays at chance."""
+
+    def last_scores(frame_stack):
+        scores = []
+        watch = [lambda progress: scores.append(progress.mean_score)]
+        learn("ppo", Recall(), num_steps=6000, frame_stack=frame_stack, callbacks=watch)
+        return np.mean(scores[-20:])
+
+    assert last_scores(3) > 0.95 and 0.4 < last_scores(1) < 0.6
 
 
 @pytest.mark.parametrize("agent", TINY)
@@ -77,7 +84,7 @@ def test_an_lstm_remembers_and_its_export_carries_state(agent):
     assert recall_score(exported) == 1
 
 
-@pytest.mark.parametrize("agent", ["ppo", "a2c"])  # A3C's racing workers cannot be seeded
+@pytest.mark.parametrize("agent", ["ppo", "a2c"])
 def test_cartpole_reaches_475(agent):
     means = []
 

@@ -7,6 +7,7 @@ import types
 import gymnasium as gym
 import keras
 import numpy as np
+import psutil
 import pytest
 from gymnasium import spaces
 
@@ -200,7 +201,8 @@ def test_periods_count_steps_and_graphs_are_traced_once(num_envs, monkeypatch):
 
 
 def test_memory_is_flat_once_the_replay_is_full():
-    sizes = []
+    """The resident size takes in TensorFlow's memory, which tracemalloc does not see."""
+    python_sizes, resident_sizes = [], []
 
     def measure(progress):
         if progress.step == 500:
@@ -208,11 +210,15 @@ def test_memory_is_flat_once_the_replay_is_full():
         if progress.step in (600, 1600):
             gc.collect()
             sys._clear_type_cache()  # it holds on to a few thousand attribute names
-            sizes.append(tracemalloc.get_traced_memory()[0])
+            python_sizes.append(tracemalloc.get_traced_memory()[0])
+            resident_sizes.append(psutil.Process().memory_info().rss)
 
-    dqn.learn(Chain(), callbacks=[measure], **TINY_DQN | {"num_steps": 1600, "prioritized": True})
+    # Keeping one gradient of each of the 250 updates would take 260 MB.
+    wide = {"num_steps": 1600, "prioritized": True, "hidden": [512, 512]}
+    dqn.learn(Chain(), callbacks=[measure], **TINY_DQN | wide)
     tracemalloc.stop()
-    assert sizes[1] - sizes[0] < 8_000
+    assert python_sizes[1] - python_sizes[0] < 8_000
+    assert resident_sizes[1] - resident_sizes[0] < 30_000_000
 
 
 def test_epsilon_follows_its_schedule():

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,3 +93,19 @@ def test_what_cannot_work_is_refused_before_anything_is_written(data, tmp_path):
         with pytest.raises(InputError, match=message):
             dqn.learn(env, **OFFLINE | {"offline": data, "save_dir": "run"} | settings)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("harm", ["replaced", "half deleted"])
+def test_a_run_resumes_from_its_own_data_whatever_became_of_the_source(data, harm):
+    shutil.copytree(data, "data")
+    settings = OFFLINE | {"offline": "data", "num_steps": 30, "save_freq": 10}
+    dqn.learn(Chain(), save_dir="whole", **settings)
+    with pytest.raises(Crash):
+        dqn.learn(Chain(), save_dir="broken", callbacks=[crash_at(15)], **settings)
+    if harm == "replaced":
+        shutil.rmtree("data")
+        dqn.learn("CartPole-v1", save_dir="data", **RANDOM_PLAY)
+    for file in Path("data").rglob("state.json" if harm == "half deleted" else "nothing"):
+        file.unlink()
+    dqn.learn(Chain(), save_dir="broken", **settings)
+    assert_same_run("broken", "whole")

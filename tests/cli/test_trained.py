@@ -5,6 +5,7 @@ import shutil
 import statistics
 from pathlib import Path
 
+import gymnasium as gym
 import imageio_ffmpeg
 import pytest
 from PIL import Image
@@ -116,3 +117,29 @@ def test_bad_input_gets_one_line_and_status_2(runs, capsys, words, message):
     result = command(capsys, *(word.format(runs) for word in words.split()))
     assert (result.status, result.err.count("\n")) == (2, 1) and message in result.err
     assert not list(Path().iterdir())
+
+
+def protocol_of(capsys, *words):
+    result = command(capsys, "evaluate", *words, "--json", "--episodes", 1)
+    return json.loads(result.out)
+
+
+def test_evaluate_takes_the_stickiness_that_a_name_implies(runs, capsys):
+    env = gym.make("ALE/Seaquest-v5", obs_type="ram")
+    dqn.learn(env, **TINY_DQN | {"num_steps": 1, "max_episode_steps": 5}).save("own.keras")
+    for model, name, sticky in [
+        ("own.keras", "ALE/Seaquest-ram-v5", 0.25),
+        ("own.keras", "Seaquest-ram", 0.25),
+        ("own.keras", "Seaquest-ram-v4", 0),
+        (runs / "pong", "ALE/Pong-v5", 0.25),
+    ]:
+        assert protocol_of(capsys, model, "--env", name)["protocol"]["sticky_actions"] == sticky
+
+
+def test_evaluate_keeps_the_run_s_time_limit_unless_given_another(capsys):
+    for name, limit in [("own.keras", None), ("longer.keras", 230)]:
+        settings = TINY_DQN | {"num_steps": 1, "max_episode_steps": limit}
+        dqn.learn("MountainCar-v0", **settings).save(name)
+    assert protocol_of(capsys, "own.keras")["lengths"] == [200]
+    assert protocol_of(capsys, "longer.keras")["lengths"] == [230]
+    assert protocol_of(capsys, "own.keras", "--max-episode-steps", 210)["lengths"] == [210]

@@ -182,3 +182,37 @@ def test_games_in_progress_are_restored_exactly(how, monkeypatch):
 def test_human_normalised_scores():
     assert [human_normalized("pong", score) for score in (-20.7, 14.6)] == [0, 1]
     assert human_normalized(None, 5) is None
+
+
+@pytest.mark.parametrize("camera", [None, Counter()], ids=["native", "filmed"])
+def test_breakout_s_first_serve_varies(camera):
+    """Left alone, a ball that is served in the same way always leaves the same trail."""
+    envs, trails = envs_of("Breakout", camera=camera, noop_max=7, max_episode_steps=14), set()
+    for _ in range(12):
+        frames = []
+        while not (step := envs.step(NOOP)).games:
+            frames.append(step.observations[0, -1, 40:72, 6:78])
+        rows, columns = np.nonzero(np.max(frames, axis=0))
+        trails.add((bool(np.corrcoef(rows, columns)[0, 1] > 0), int(columns.mean() // 24)))
+    assert len(trails) > 1
+
+
+def test_both_emulators_start_a_game_in_the_same_way():
+    native, filmed = (envs_of("Breakout", camera=x, noop_max=0) for x in (None, Counter()))
+    for action in [2, 0, 3, 0, 0, 2, 0, 0]:
+        np.testing.assert_array_equal(native.observations, filmed.observations)
+        native.step(NOOP + action), filmed.step(NOOP + action)
+    assert native.observations[0, -1, 40:72, 6:78].any()  # the ball is in play
+
+
+@pytest.mark.parametrize("change", [lambda x: x[:-9], lambda x: x[:40], lambda x: x[:8] + x[12:]])
+def test_a_console_s_state_in_another_format_starts_new_games_and_says_so(change, caplog):
+    envs = envs_of("Breakout-ram", 2, **PLAIN_START)
+    start = envs.observations
+    for _ in range(20):
+        envs.step(np.ones(2, int))
+    state = envs.get_state()
+    state["backend"]["consoles"][1] = change(state["backend"]["consoles"][1])
+    envs.set_state(state)
+    assert envs.restarted and "Starting new episodes" in caplog.text
+    np.testing.assert_array_equal(envs.observations, start)

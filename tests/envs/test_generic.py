@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import threading
 
@@ -7,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from kerasrl import InputError, TrainingError
-from tests.support.envs import Faulty, Noise, Treadmill, Unrepeatable, envs_of, task_of
+from tests.support.envs import Faulty, Noise, Paying, Treadmill, Unrepeatable, envs_of, task_of
 
 
 def test_time_limits_and_game_ends_stay_distinct():
@@ -87,3 +88,77 @@ def test_an_environment_that_cannot_be_restored_starts_new_episodes_and_says_so(
     assert envs.restarted
     assert "Starting new episodes" in caplog.text
     assert [len(envs.step(np.zeros(1, int)).games) for _ in range(5)] == [0, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("space", "observation", "types"),
+    [
+        (spaces.Box(0, 1, (2,), np.uint8), np.array([0.1, 0.9]), "float64 .* uint8"),
+        (spaces.Box(0, 255, (2,), np.uint8), np.array([-1, 300]), "int64 .* uint8"),
+        (spaces.Box(0, 1, (2,), np.float16), np.array([0, 1e9]), "float64 .* float16"),
+        (spaces.Discrete(2), 0.5, "float64 .* int64"),
+    ],
+)
+def test_observations_that_their_space_s_type_cannot_hold_are_refused(space, observation, types):
+    env = Noise(space)
+    env.reset = lambda seed: (observation, {})
+    with pytest.raises(TrainingError, match=types):
+        task_of(env).make(1, np.random.default_rng(0), training=True)
+
+
+def test_observations_of_another_type_that_lose_nothing_are_taken():
+    env = Noise(spaces.Box(0, 255, (2,), np.uint8))
+    env.reset = lambda seed: ([3.0, 255.0], {})
+    assert envs_of(env).observations.tolist() == [[3, 255]]
+
+
+@pytest.mark.parametrize("reward", [np.array([2.5]), [2.5], np.array([[2.5]]), np.float32(2.5)])
+def test_a_reward_is_any_one_number(reward):
+    assert envs_of(Paying(reward)).step(np.zeros(1, int)).rewards.tolist() == [2.5]
+
+
+@pytest.mark.parametrize("reward", [np.ones(2), None])
+def test_a_reward_that_is_not_one_number_is_named(reward):
+    with pytest.raises(TrainingError, match=r"the reward .* is not one number"):
+        envs_of(Paying(reward)).step(np.zeros(1, int))
+
+
+def first_episode_length(env, **settings):
+    envs = task_of(env, **settings).make(1, np.random.default_rng(0), training=True)
+    with contextlib.closing(envs):
+        return next(s for s in iter(lambda: envs.step(np.ones(1, int)), None) if s.games).games[0][
+            1
+        ]
+
+
+@pytest.mark.parametrize(("limit", "length"), [(None, 200), (50, 50), (300, 300)])
+def test_max_episode_steps_takes_the_place_of_the_time_limit(limit, length):
+    env = gym.make("MountainCar-v0")
+    for source in ("MountainCar-v0", env):
+        assert first_episode_length(source, max_episode_steps=limit) == length
+    assert first_episode_length(env) == 200  # the user's instance has its own limit back
+
+
+def test_a_registered_id_beats_the_atari_game_of_that_name(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Tetris-v0", Treadmill)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    assert (task_of("Tetris-v0").spaces.shape, task_of("Tetris").rom) == ((1,), "tetris")
+
+
+class Repeat(gym.Wrapper):
+    def step(self, action):
+        return [self.env.step(action) for _ in range(2)][-1]
+
+
+@pytest.mark.parametrize(
+    ("wrap", "frameskip", "expected"),
+    [
+        (lambda env: env, 4, (4, 0.25, None)),
+        (lambda env: gym.wrappers.AtariPreprocessing(env, 0, 3, 42), 1, (3, 0.25, 42)),
+        (lambda env: env, (2, 5), (None, 0.25, None)),
+        (Repeat, 4, (None, None, None)),
+    ],
+)
+def test_a_game_that_was_wrapped_by_hand_has_its_true_protocol_or_none(wrap, frameskip, expected):
+    protocol = task_of(wrap(gym.make("ALE/Seaquest-v5", frameskip=frameskip))).protocol()
+    assert (protocol["frame_skip"], protocol["sticky_actions"], protocol["screen_size"]) == expected

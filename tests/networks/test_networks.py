@@ -193,3 +193,17 @@ def test_a_torso_of_the_wrong_shape_is_refused():
     torso = keras.Sequential([keras.Input((5,)), keras.layers.Dense(3)])
     with pytest.raises(InputError, match=r"shape \(5,\), but observations have shape \(4,\)"):
         Learner(*resolved(), torso)
+
+
+def test_a_square_noisy_layer_has_one_noise_for_its_inputs_and_another_for_its_outputs():
+    agent = learner(noisy=True, hidden=[6, 6])
+    noise = (agent._noise.draw(agent.online, tf.constant([0, 1]))[2] - agent.online[2]).numpy()
+    assert (np.abs(noise - noise.T) > 1e-5).sum() == 6 * 5
+
+
+@pytest.mark.parametrize(("scaling", "deviation"), [("centered", 0.433), ("standard", 0.974)])
+def test_discrete_observations_are_scaled_too(scaling, deviation):
+    """Each of four states has the variance 3/16, to which standard adds a floor of 0.01."""
+    inputs = learner(Noise(spaces.Discrete(4, start=2)), input_scaling=scaling).network.inputs
+    scaled = inputs(np.arange(2, 6))
+    assert (np.mean(scaled), np.std(scaled)) == pytest.approx((0, deviation), abs=0.01)

@@ -112,7 +112,7 @@ def test_every_network_and_head_works_without_kerasrl():
                     )
 
 
-def test_the_export_s_signature_and_description_and_the_readme_s_script():
+def test_the_export_s_signature_and_description():
     make_policy("nature-c51").export("export")
     about = json.loads(Path("export/policy.json").read_text())
     assert {
@@ -132,10 +132,13 @@ def test_the_export_s_signature_and_description_and_the_readme_s_script():
     ).out
     assert "inputs['observation']" in shown and "DT_UINT8" in shown and "(-1, 4, 84, 84)" in shown
     assert "outputs['q_values']" in shown and "(-1, 6, 51)" in shown
-    assert python(ROOT / "examples/play_export.py", "export", 1).out.split()[-1] in (
-        "-21.0",
-        "-20.0",
-    )
+
+
+def test_the_readme_s_script_gives_the_export_what_training_gave_the_network():
+    """The model is that of `make train`. It loses if its frames are prepared wrongly."""
+    policy = kerasrl.load(ROOT / "tests/policy/trained-pong.keras")
+    policy.export("export")
+    assert float(python(ROOT / "examples/play_export.py", "export", 1).out.split()[-1]) > 10
 
 
 def test_the_export_never_runs_its_network_on_a_batch_of_one(vector_policy):

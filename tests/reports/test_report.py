@@ -128,3 +128,14 @@ def test_runs_of_the_first_release_are_read():
 def test_bad_input_writes_nothing(folder, out, message, capsys):
     result = command(capsys, "report", folder, "--out", out)
     assert result.status == 2 and message in result.err and not os.listdir()
+
+
+@pytest.mark.parametrize("name", ["args.json", "scores.txt", "checkpoints"])
+def test_a_file_at_the_top_of_a_study_hides_no_run(name):
+    runs = [write_run("study/a", 1), write_run("study/a/fine-tuned", 2), write_run("study/b", 3)]
+    Path("study", name).write_text('{"agent": "dqn"}')
+    assert [record.folder for record in read_records([Path("study")])] == runs
+
+
+def test_a_task_that_is_named_like_a_game_has_no_human_score():
+    assert not Study(read_records([write_run("own", 5, obs_type=None)])).aggregates

@@ -1,4 +1,5 @@
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -8,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from kerasrl import InputError
-from kerasrl.runs.archive import DamagedError, read_checkpoint, write_checkpoint
+from kerasrl import InputError, dqn
+from kerasrl.runs.archive import DamagedError, read_checkpoint, read_manifest, write_checkpoint
+from tests.support.envs import Chain
+from tests.support.runs import TINY_DQN, checkpoints
 
 LEAVES = st.one_of(
     st.none(),
@@ -63,3 +66,14 @@ def test_a_newer_format_is_refused_not_skipped():
 def test_objects_are_never_stored():
     with pytest.raises(DamagedError, match="object"):
         write_checkpoint(Path("c"), {"x": np.array([print])}, {})
+
+
+def test_a_checkpoint_that_lacks_a_tensor_is_refused():
+    dqn.learn(Chain(), save_dir="run", **TINY_DQN | {"num_steps": 1})
+    newest = checkpoints("run")[-1]
+    state, about = read_checkpoint(newest), read_manifest(newest)
+    state["learner"]["variables"].pop()
+    shutil.rmtree(newest)
+    write_checkpoint(newest, state, about)
+    with pytest.raises(InputError, match="other variables than the checkpoint's"):
+        dqn.learn(Chain(), save_dir="run", **TINY_DQN)

@@ -2,15 +2,19 @@ import base64
 import json
 import os
 import shutil
+import threading
+import types
 import uuid
 from pathlib import Path
 
+import fsspec
 import pytest
 
 from kerasrl import InputError, TrainingError, dqn
 from kerasrl.runs.addresses import remote_address
 from kerasrl.runs.archive import read_checkpoint
 from kerasrl.runs.remote import Remote
+from tests.support import stand_ins
 from tests.support.runs import (
     TINY_DQN,
     Crash,
@@ -179,3 +183,83 @@ def test_a_damaged_remote_checkpoint_falls_back_and_is_mended(s3, caplog):
     assert_same_run("second", "first")
     remote.download("step-000000000200", Path("copy"))
     assert read_checkpoint(Path("copy"))["progress"]["step"] == 200
+
+
+def test_an_upload_that_outlasts_several_saves_is_completed(s3):
+    where, is_fast, is_uploading = bucket(s3), threading.Event(), threading.Event()
+    remote = remote_at(where)
+
+    def slow_link(request, body):
+        if request.command == "PUT" and "/step-000000000000/" in request.path:
+            is_uploading.set()
+            is_fast.wait(240)
+        if request.command == "PUT" and "/step-" in request.path.replace("/step-000000000000", ""):
+            return 503, {}, b""  # so that no later checkpoint takes its place
+        return stand_ins.forward(s3, request, body)
+
+    def outrun_the_link(progress):
+        is_uploading.wait(240)
+        if progress.step == 190:
+            is_fast.set()
+            wait_until(lambda: "step-000000000000" in remote.manifests(), pause=0.2, patience=60)
+
+    with stand_ins.serving(slow_link) as endpoint:
+        where["remote_endpoint"] = endpoint
+        dqn.learn(save_dir="run", callbacks=[outrun_the_link], **DQN | where)
+    remote.download("step-000000000000", Path("copy"))
+    assert read_checkpoint(Path("copy"))["progress"]["step"] == 0
+    assert len(checkpoints("run")) == 2
+
+
+def test_credentials_for_one_prefix_are_enough(s3, caplog):
+    where = bucket(s3)
+    remote, name = remote_at(where), where["remote"].split("/")[2]
+    with remote._connection() as storage:
+        storage.mkdir(name)
+    with stand_ins.serving(stand_ins.limited_to(s3, name, "some/run")) as endpoint:
+        dqn.learn(save_dir="run", **DQN | where | {"remote_endpoint": endpoint})
+    assert max(remote.manifests()) == "step-000000000200" and "Remote" not in caplog.text
+
+
+def test_a_file_of_the_user_s_at_the_address_is_not_replaced(s3):
+    where = bucket(s3)
+    with remote_at(where)._connection() as storage:
+        storage.mkdir(where["remote"].split("/")[2])
+        storage.pipe_file(f"{where['remote']}/args.json", b"{}")
+    with pytest.raises(InputError, match=r"args\.json was not written by kerasrl"):
+        dqn.learn(save_dir="run", **DQN | where)
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_google_s_refusal_is_no_outage(status, monkeypatch):
+    message = "Anonymous caller does not have storage.objects.list access to the bucket."
+    body = json.dumps({"error": {"code": status, "message": message}}).encode()
+    monkeypatch.setitem(fsspec.config.conf, "gs", {"token": "anon"})  # so it seeks no credentials
+    with stand_ins.serving(lambda request, _: (status, {}, body)) as endpoint:
+        where = {"remote": "gs://bucket/run", "remote_endpoint": endpoint}
+        with pytest.raises(InputError, match=r"refused .* storage\.objects\.list"):
+            dqn.learn(save_dir="run", **DQN | where)
+
+
+def test_azure_s_failed_credential_is_no_outage(monkeypatch):
+    from azure.core.exceptions import ClientAuthenticationError
+
+    def ls(*arguments, **options):
+        raise ClientAuthenticationError("DefaultAzureCredential failed to retrieve a token.")
+
+    # The real client would ask the cloud's metadata server for a token.
+    client = types.SimpleNamespace(ls=ls, invalidate_cache=lambda: None)
+    monkeypatch.setattr(fsspec, "filesystem", lambda *arguments, **options: client)
+    with pytest.raises(InputError, match=r"refused .* Storage Blob Data Contributor"):
+        dqn.learn(save_dir="run", save_azure_container="mine::box", **DQN)
+
+
+@pytest.mark.parametrize(
+    "credential", [f"AccountName={ACCOUNT};AccountKey={KEY}", "SharedAccessSignature=sig=x"]
+)
+def test_another_account_s_connection_string_is_not_used(azurite, credential, monkeypatch):
+    monkeypatch.setenv(
+        "AZURE_STORAGE_CONNECTION_STRING", f"{credential};BlobEndpoint={azurite.endpoint}"
+    )
+    with pytest.raises(InputError, match="is not for the account mine"):
+        dqn.learn(save_dir="run", save_azure_container="mine::box", **DQN)

@@ -21,6 +21,7 @@ from tests.support.runs import (
     checkpoints,
     crash_at,
     curves,
+    files,
     rows,
     saved_step,
 )
@@ -94,14 +95,6 @@ def resume(**settings):
     return dqn.learn(Chain(), save_dir="run", **DQN | settings)
 
 
-def files(folder):
-    return {
-        p.relative_to(folder): p.read_bytes()
-        for p in Path(folder).rglob("*")
-        if p.is_file() and p.name != ".lock"
-    }
-
-
 @pytest.mark.parametrize(
     ("number", "stop"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
 )
@@ -139,8 +132,9 @@ def test_a_signal_cuts_an_evaluation_short_and_it_is_redone(finished):
     assert_same_run("cut", finished)
 
 
-def test_a_finished_run_is_left_alone_until_it_is_extended(finished, capsys):
+def test_a_finished_run_is_left_alone_until_it_is_extended(finished, capsys, caplog):
     resume()
+    assert "is finished, at step 200, so nothing was trained" in caplog.text
     assert_same_run("run", finished)
     resume(num_steps=300, quiet=False)
     assert "Schedules written in percent stretch" in capsys.readouterr().err
@@ -191,9 +185,12 @@ def test_a_run_from_before_a_setting_existed_does_not_take_it_from_the_preset():
     small |= {"replay_buffer_size": 4000, "eval_freq": 0, "quiet": True}
     dqn.learn(config=ROOT / "configs/former/dqn-quick-2.toml", num_steps=16, **small)
     args = Path("run/args.json")
-    recorded = json.loads(args.read_text())
-    no_shift = recorded.pop("random_shift")
-    args.write_text(json.dumps(recorded))
+    no_shift = json.loads(args.read_text())["random_shift"]
+    for checkpoint in checkpoints("run"):
+        state, about = archive.read_checkpoint(checkpoint), archive.read_manifest(checkpoint)
+        del about["settings"]["random_shift"]
+        shutil.rmtree(checkpoint)
+        archive.write_checkpoint(checkpoint, state, about)
     dqn.learn(config="quick", num_steps=32, **small)
     assert (saved_step("run"), json.loads(args.read_text())["random_shift"]) == (32, no_shift)
 
@@ -284,6 +281,7 @@ def test_the_run_folder_holds_what_is_promised(finished):
             "learning_curve.png",
             "best.keras",
             "final.keras",
+            "kerasrl-status.json",
         ),
         *("tensorboard", "checkpoints", "saved_model"),
     }
@@ -337,10 +335,20 @@ def test_a_version_1_run_still_loads_and_resumes(fixture):
     shutil.copytree(fixture, "run")
     args = json.loads(Path("run/args.json").read_text())
     expected = json.loads(Path("run/expected.json").read_text())
-    outputs = kerasrl.load("run").predict(expected.pop("observation"))
+    observation = expected.pop("observation")
+    outputs = kerasrl.load("run").predict(observation)
     for name, value in expected.items():
         np.testing.assert_allclose(outputs[name], value, atol=1e-4)
-    more = {"save_dir": "run", "num_steps": args["num_steps"] + 64}
-    getattr(kerasrl, args["agent"]).learn(config="run/args.json", **more)
+    losses = []
+
+    def record(progress):
+        losses.append(progress.metrics.get("loss", progress.metrics.get("value_loss")))
+
+    more = {"save_dir": "run", "num_steps": args["num_steps"] + 64, "callbacks": [record]}
+    policy = getattr(kerasrl, args["agent"]).learn(config="run/args.json", **more)
     assert saved_step("run") >= more["num_steps"]
     assert Path("run/episodes.csv").read_text().startswith((fixture / "episodes.csv").read_text())
+    resumed = json.loads(Path("run/resumed.json").read_text())
+    np.testing.assert_allclose(losses, resumed.pop("losses"), rtol=2e-3)
+    for name, value in resumed.items():
+        np.testing.assert_allclose(policy.predict(observation)[name], value, atol=1e-4)

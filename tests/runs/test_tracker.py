@@ -2,14 +2,19 @@
 
 import json
 import os
+import signal
 import struct
 import sys
+import threading
+import types
 from pathlib import Path
 
 import pytest
 
 from kerasrl import InputError, dqn
-from tests.support.runs import TINY_DQN, command, flags
+from kerasrl.runs import tracker
+from tests.support.envs import Chain
+from tests.support.runs import TINY_DQN, Crash, command, crash_at, flags
 from tests.support.servers import ACCOUNT, KEY
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -74,3 +79,44 @@ def test_without_the_extra_the_message_says_how_to_install_it(monkeypatch):
     with pytest.raises(InputError, match=r'pip install ".\[wandb\]"'):
         dqn.learn("CartPole-v1", save_dir="run", wandb_project="p")
     assert not Path("run").exists()
+
+
+TRACKED = TINY_DQN | {"save_dir": "run", "wandb_project": "p", "num_steps": 30, "log_freq": 10}
+
+
+def test_a_crash_and_a_signal_show_in_the_exit_code():
+    import wandb
+
+    with pytest.raises(Crash):
+        dqn.learn(Chain(), callbacks=[crash_at(5)], **TRACKED)
+    with pytest.raises(KeyboardInterrupt):
+        dqn.learn(Chain(), callbacks=[lambda _: signal.raise_signal(signal.SIGINT)], **TRACKED)
+    wandb.teardown()
+    files = Path("run/wandb").glob("offline-run-*/*.wandb")
+    logged = [record for file in files for record in records(file) if record.HasField("exit")]
+    assert sorted(record.exit.exit_code for record in logged) == [1, 130]
+
+
+@pytest.mark.parametrize("call", ["init", "log", "finish"])
+@pytest.mark.parametrize("kind", ["fails", "stalls"])
+def test_an_outage_costs_neither_the_run_nor_its_models(call, kind, monkeypatch, caplog):
+    """The stand-in does what the client does when it cannot reach its server."""
+    import wandb
+
+    is_over, had_model = threading.Event(), []
+
+    def outage(*arguments, **options):
+        had_model.append(Path("run/final.keras").exists())
+        if kind == "fails":
+            raise wandb.errors.CommError("timed out")
+        is_over.wait(60)
+
+    calls = dict.fromkeys(["log", "finish", "define_metric"], lambda *arguments, **options: None)
+    run = types.SimpleNamespace(**calls | {call: outage})
+    monkeypatch.setattr(wandb, "init", outage if call == "init" else lambda **options: run)
+    for name in ("TIME_LIMIT_SECONDS", "PATIENCE_SECONDS"):
+        monkeypatch.setattr(tracker, name, 1.0, raising=False)
+    dqn.learn(Chain(), **TRACKED)
+    is_over.set()
+    assert caplog.text.count("W&B") == 1 and Path("run/saved_model/saved_model.pb").exists()
+    assert had_model[-1] == (call == "finish")

@@ -1,9 +1,12 @@
 import json
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from kerasrl import InputError
+from kerasrl import ConstantSchedule, InputError
 from kerasrl.agents import AGENTS
 from kerasrl.settings.files import presets_of
 from kerasrl.settings.layers import to_json
@@ -116,3 +119,45 @@ def test_the_ram_recipe():
 def test_what_a_file_sets_in_vain_is_said(capsys):
     assert settings(config={"vmin": -3}, head="quantile")["vmin"] is None
     assert "Not used from the config: vmin (needs --head categorical" in capsys.readouterr().err
+
+
+def test_a_variant_applies_by_the_resolved_value():
+    by_name = settings(config="cartpole", head="scalar")
+    assert settings(config="cartpole", nb_atoms=1) == by_name | {"nb_atoms": 1}
+    when = {"obs_type": {"ram": {"batch_size": 7}}, "env": {"MsPacman": {"seed": 5}}}
+    when["batch_size"] = {"7": {"gamma": 0.5}}
+    found = settings(config={"when": when}, env="ms_pacman-ram")
+    assert (found["batch_size"], found["seed"], found["gamma"]) == (7, 5, 0.5)
+
+
+def test_a_variant_that_undoes_its_own_condition_is_refused():
+    with pytest.raises(InputError, match="undoes its own condition"):
+        settings(config={"when": {"seed": {"42": {"seed": 1}}}})
+
+
+SOURCES = [
+    "MountainCar-v0",
+    "FrozenLake-v1",
+    "Pong-ram-v0",
+    lambda: gym.wrappers.FrameStackObservation(gym.make("CartPole-v1"), 3),
+]
+
+
+@given(
+    st.sampled_from(list(AGENTS)),
+    st.sampled_from(SOURCES),
+    st.sampled_from(["atari", "quick", "cartpole"]),
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "frame_stack": st.sampled_from([1, 2, 3]),
+            "max_episode_steps": st.sampled_from([50, 27_000]),
+            "lr": st.sampled_from([0.5, ConstantSchedule(0.5), "0:1,50%:0"]),
+        },
+    ),
+)
+def test_resolving_twice_equals_resolving_once(agent, env, preset, given):
+    config, task = resolved(agent, env, preset, **given)
+    again, same_task = resolved(agent, env, to_json(config))
+    assert (to_json(again), again.lr) == (to_json(config), config.lr)
+    assert (same_task.spaces, same_task.protocol()) == (task.spaces, task.protocol())

@@ -1,6 +1,8 @@
 """Tiny environments whose true values are known."""
 
 import os
+import sys
+import threading
 import time
 
 import gymnasium as gym
@@ -156,5 +158,48 @@ class Gated(Treadmill):
         return super().step(action)
 
 
+class Painted(Treadmill):
+    """Renders the same thing every time."""
+
+    render_mode = "rgb_array"
+
+    def __init__(self, rendered):
+        super().__init__()
+        self.rendered = rendered
+
+    def render(self):
+        return self.rendered
+
+
+class Paying(Treadmill):
+    def __init__(self, pay, length=2):
+        super().__init__(length)
+        self.pay = pay
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.pay, *rest
+
+
+class Rebuilt(Treadmill, gym.utils.EzPickle):
+    """Like Box2D's and MuJoCo's environments, it is copied by calling its constructor again."""
+
+    def __init__(self):
+        Treadmill.__init__(self)
+        gym.utils.EzPickle.__init__(self)
+        self.pay, self.bonus, self.simulator = 1.0, {"daily": 0.0}, threading.Lock()
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.pay + self.bonus["daily"], *rest
+
+
+class Quitting(Treadmill):
+    def step(self, action):
+        sys.exit(0)
+
+
+gym.register("Quits-v0", Quitting)
+gym.register("Pennies-v0", Paying, kwargs={"pay": 0.00125, "length": 1})
 gym.register("Gated-v0", Gated)
 gym.register("Falls-v0", Faulty, kwargs={"fault": "raise", "after": 20})

@@ -124,6 +124,14 @@ def saved_step(folder):
     return max([-1, *(int(path.name[5:]) for path in checkpoints(folder))])
 
 
+def files(folder):
+    return {
+        p.relative_to(folder): p.read_bytes()
+        for p in Path(folder).rglob("*")
+        if p.is_file() and p.name != ".lock"
+    }
+
+
 def rows(path, delimiter=","):
     return [line.split(delimiter) for line in Path(path).read_text().splitlines()]
 

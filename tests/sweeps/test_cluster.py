@@ -1,6 +1,7 @@
 """A real Ray cluster and a real storage server, on loopback."""
 
 import contextlib
+import platform
 import signal
 import subprocess
 import sys
@@ -8,7 +9,10 @@ import tempfile
 import uuid
 from pathlib import Path
 
+import psutil
 import pytest
+import ray
+from ray._private.utils import check_version_info
 
 from kerasrl.reports.records import read_records
 from kerasrl.runs.addresses import Address
@@ -24,6 +28,7 @@ def cluster(monkeypatch, tmp_path):
     monkeypatch.setenv("GATE", str(tmp_path / "gate"))
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", uuid.uuid4().hex)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     # The rest keeps Ray on this machine.
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # else it swaps 127.0.0.1 out
@@ -72,11 +77,14 @@ def test_a_run_whose_node_dies_goes_on_from_its_remote_checkpoint(cluster):
     assert [record.status for record in read_records([Path("study")])] == ["finished"] * 2
 
 
-def test_ctrl_c_saves_the_runs_in_progress_and_starts_no_other(cluster):
+def test_ctrl_c_saves_the_runs_in_progress_and_starts_no_other_and_none_sees_a_gpu(cluster):
     Path("gate").touch()
     write_sweep({"seed": [1, 2, 3]}, env=GATED)
     with background("sweep", "sweep.toml", "--save-dir", "study", "--ray", cluster[0]) as sweep:
         wait_until(lambda: len(list(Path("study").glob("*/checkpoints/step-*30"))) == 2, sweep)
+        nodes = psutil.Process().children(recursive=True)
+        trainers = [p for p in nodes if p.cmdline()[-1:] == ["kerasrl.sweeps.trainee"]]
+        assert [p.environ()["CUDA_VISIBLE_DEVICES"] for p in trainers] == ["", ""]
         sweep.send_signal(signal.SIGINT)
         assert sweep.wait(120) == 130, Path("trainer.log").read_text()
     started = [log.parent for log in Path("study").glob("*/train.log")]
@@ -88,3 +96,15 @@ def test_an_address_without_a_cluster_is_reported_at_once(capsys):
     port = free_port()
     result = command(capsys, "sweep", "sweep.toml", "--save-dir", "x", "--ray", f"127.0.0.1:{port}")
     assert result.status == 1 and "no Ray cluster" in result.err and not Path("x").exists()
+
+
+def test_a_cluster_of_another_version_is_reported_with_both_versions(capsys, monkeypatch):
+    def init(*arguments, **options):
+        """This is the check that `ray.init` makes."""
+        theirs = {"ray_version": "2.9.0", "python_version": platform.python_version()}
+        check_version_info(theirs, "node 127.0.0.1")
+
+    monkeypatch.setattr(ray, "init", init)
+    write_sweep({"seed": [1]}, env="CartPole-v1")
+    said = command(capsys, "sweep", "sweep.toml", "--save-dir", "x", "--ray", "auto").err
+    assert "2.9.0" in said and ray.__version__ in said and "no Ray cluster" not in said

@@ -32,3 +32,25 @@ def test_a_sweep_is_stopped_resumed_past_a_failure_and_skips_what_is_finished(ca
     assert result.status == 0 and len(result.out.splitlines()) == 2
     assert (gated / "train.log").read_text() == log
     assert command(capsys, *words, "--index", 2).status == 2
+
+
+def test_a_second_sweep_leaves_a_live_one_alone(capsys, monkeypatch):
+    monkeypatch.setenv("GATE", "gate")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    write_sweep({"seed": [1, 2]}, env=GATED)
+    Path("gate").touch()
+    words = ["sweep", "sweep.toml", "--save-dir", "study", "--jobs", 1]
+    with background(*words) as sweep:
+        wait_until(lambda: saved_step("study/seed-1") >= 0, sweep)
+        markers = {path: path.read_bytes() for path in Path("study").glob("*/sweep.json")}
+        for more in ([], ["--index", 1]):
+            result = command(capsys, *words[: 4 if more else 6], *more)
+            assert result.status == 2 and "Another sweep or trainer" in result.err
+        assert {path: path.read_bytes() for path in markers} == markers
+
+
+def test_a_run_that_exits_with_status_0_too_soon_has_failed(capsys, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    write_sweep({"seed": [1]}, env="tests.support.envs:Quits-v0")
+    result = command(capsys, "sweep", "sweep.toml", "--save-dir", "study")
+    assert result.status == 1 and "failed: It exited with status 0" in result.out

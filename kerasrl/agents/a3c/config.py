@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from kerasrl.agents.actor_critic.config import ActorCriticConfig, learning
 from kerasrl.envs.config import ATARI
+from kerasrl.errors import InputError
 from kerasrl.machine import Memory, available_cores
 from kerasrl.runs.config import SAVED
-from kerasrl.schedules import LinearSchedule, Schedule
+from kerasrl.schedules import ConstantSchedule, LinearSchedule, Schedule
 from kerasrl.settings.fields import group, with_default
 
 if TYPE_CHECKING:
@@ -37,6 +38,9 @@ class Config(ActorCriticConfig):
         aliases=("processes",),
         may_change=True,
     )
+    device: str = with_default(
+        Base, "device", "auto", help="Where to evaluate: auto or cpu. The workers use the CPU."
+    )
     threads: int | None = with_default(Base, "threads", 1, help="Threads of each process.")
     save_dir: str | None = with_default(Base, "save_dir", None, aliases=("outdir",))
     eval_freq: int = with_default(Base, "eval_freq", 1_000_000, aliases=("eval_frequency",))
@@ -46,6 +50,7 @@ class Config(ActorCriticConfig):
         "lr",
         LinearSchedule(7e-4, 0.0),
         help="Learning rate at the start, which falls linearly to 0; or a schedule of it.",
+        from_number=lambda start: LinearSchedule(start, 0.0),
     )
     entropy_coef: float = with_default(Base, "entropy_coef", 0.01, aliases=("beta",))
     value_coef: float = with_default(Base, "value_coef", 0.25)
@@ -68,15 +73,15 @@ class Config(ActorCriticConfig):
     def settle(self, task: "Task", given: dict[str, Any]) -> None:
         self.num_envs = self.num_envs or available_cores()
         super().settle(task, given)
-        if isinstance(rate := self.lr.to_setting(), float):
-            self.lr = LinearSchedule(rate, 0.0)
+        if self.device == "gpu":
+            raise InputError("--device gpu: A3C's workers train on the CPU. For a GPU, use a2c.")
+        if self.settings_version == 1 and isinstance(self.lr, ConstantSchedule):
+            self.lr = LinearSchedule(self.lr.constant, 0.0)
 
     def cores(self) -> int:
         return self.num_envs * super().cores()
 
     def memory(self, task: "Task") -> Memory:
-        rollouts = super().memory(task)
         size = self.num_envs * WORKER_BYTES
-        if rollouts.size > size:
-            return rollouts._replace(size=rollouts.size + size)
-        return Memory(rollouts.size + size, f"A crew of {self.num_envs} workers", "Use fewer.")
+        crew = Memory(size, f"{self.num_envs} workers", "Use fewer.")
+        return Memory.total(super().memory(task), crew)

@@ -11,13 +11,11 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 
-from absl import logging
-from gymnasium.vector.utils import CloudpickleWrapper
-
+from kerasrl.agents.a3c.job import Job
 from kerasrl.agents.a3c.shared import Shared
-from kerasrl.agents.a3c.worker import Job, work
+from kerasrl.agents.a3c.worker import Start, work
 from kerasrl.envs.batched import Game
-from kerasrl.errors import TrainingError
+from kerasrl.errors import TrainingError, warn
 
 MAX_FAILED_STARTS = 3
 STOP_SECONDS = 60.0
@@ -31,8 +29,9 @@ class Worker(NamedTuple):
 
 
 class Crew:
-    def __init__(self, make_job: Callable[[], Job], shared: Shared, size: int) -> None:
-        self._make_job, self._shared, self._size = make_job, shared, size
+    def __init__(self, job: Job, make_start: Callable[[], Start], shared: Shared) -> None:
+        self._job, self._make_start, self._shared = job, make_start, shared
+        self._size = size = job.config.num_envs
         self._messages: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
         self._workers: dict[int, Worker] = {}
         self._failed_starts = [0] * size
@@ -40,11 +39,12 @@ class Crew:
     def keep_running(self) -> None:
         """Start each worker that has not been started, or has died."""
         for index in range(self._size):
-            worker = self._workers.get(index)
-            if worker and worker.process.exitcode:
+            if worker := self._workers.get(index):
+                # In this order, since a worker also ends when the last step has been taken.
+                if worker.process.is_alive() or self._shared.step >= self._job.config.num_steps:
+                    continue
                 self._note_death(index, worker)
-            if not worker or worker.process.exitcode:
-                self._workers[index] = self._start(index)
+            self._workers[index] = self._start(index)
 
     def news(self) -> tuple[list[Game], dict[str, float]]:
         """The games finished since the last call, and the latest metrics."""
@@ -74,17 +74,11 @@ class Crew:
     def _start(self, index: int) -> Worker:
         context = multiprocessing.get_context("spawn")  # a fork after TensorFlow has run hangs
         ours, theirs = context.Pipe()
-        job = CloudpickleWrapper(self._make_job())  # type: ignore[arg-type]
-        process = context.Process(target=work, args=(job, self._shared, index, theirs), daemon=True)
+        arguments = (self._job, self._make_start(), self._shared, index, theirs)
+        process = context.Process(target=work, args=arguments, daemon=True)
         steps = self._shared.steps_of(index)
-        try:
-            with _main_hidden():
-                process.start()
-        except (TypeError, AttributeError, multiprocessing.reduction.pickle.PicklingError) as error:  # type: ignore[attr-defined]
-            raise TrainingError(
-                f"The environment cannot be sent to a worker process ({error}). Pass its name, or "
-                "a function that makes it."
-            ) from error
+        with _main_hidden():
+            process.start()
         theirs.close()
         # A thread drains the pipe, so a worker never waits while the parent evaluates or saves.
         listener = threading.Thread(target=self._listen, args=(index, ours), daemon=True)
@@ -100,6 +94,12 @@ class Crew:
         worker.listener.join()
         worker.connection.close()
         code = worker.process.exitcode or 0
+        if not code:  # it meant to end, and so would the next
+            self.news()  # which raises the worker's own error, if it sent one
+            raise TrainingError(
+                f"Worker {index} exited with status 0 before the run was over. Does the "
+                "environment call exit()?"
+            )
         how = f"was killed by signal {-code}" if code < 0 else f"crashed with status {code}"
         has_worked = self._shared.steps_of(index) > worker.steps_at_start
         self._failed_starts[index] = 0 if has_worked else self._failed_starts[index] + 1
@@ -107,7 +107,7 @@ class Crew:
             raise TrainingError(
                 f"Worker {index} {how} before its first update, {MAX_FAILED_STARTS} times in a row."
             )
-        logging.warning("Worker %d %s. Starting another in its place.", index, how)
+        warn(f"Worker {index} {how}. Starting another in its place.")
 
 
 @contextlib.contextmanager

@@ -7,9 +7,10 @@ import numpy as np
 
 from kerasrl.agents.a3c.config import Config
 from kerasrl.agents.a3c.crew import Crew
+from kerasrl.agents.a3c.job import Job
 from kerasrl.agents.a3c.learner import LocalLearner
 from kerasrl.agents.a3c.shared import Shared, flatten
-from kerasrl.agents.a3c.worker import Job
+from kerasrl.agents.a3c.worker import Start
 from kerasrl.agents.actor_critic.learner import build_network, policy_of
 from kerasrl.compute.variables import values_of
 from kerasrl.runs.run import Run
@@ -47,17 +48,16 @@ class Snapshot:
 
 def train(config: Config, run: Run, torso: keras.Model | None) -> None:
     model = Snapshot(config, run, torso)
+    job = Job(config, run.task, torso)
     run.start(policy_of(model.network, config, run.task), model=model)
     if run.step:
         run.say("A3C resumes its weights, statistics and step count; its workers start new games.")
     shared = model.share(config.num_envs, run.step)
 
-    def make_job() -> Job:
-        described = keras.saving.serialize_keras_object(torso) if torso else None
-        games_each = run.progress.episodes // config.num_envs
-        return Job(config, run.task, described, model.network.get_state(), games_each)
+    def make_start() -> Start:
+        return Start(model.network.get_state(), run.progress.episodes // config.num_envs)
 
-    crew = Crew(make_job, shared, config.num_envs)
+    crew = Crew(job, make_start, shared)
     try:
         while run.continues():
             crew.keep_running()

@@ -2,7 +2,6 @@
 
 import contextlib
 import cProfile
-import dataclasses
 import gc
 import multiprocessing
 import os
@@ -10,14 +9,17 @@ import signal
 import threading
 import time
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerasrl.agents.a3c.config import Config
+from kerasrl.agents.a3c.job import Job
 from kerasrl.agents.a3c.shared import Shared
 from kerasrl.agents.checks import require_finite
+from kerasrl.compute.devices import hide_gpus
 from kerasrl.compute.startup import start_tensorflow
+from kerasrl.console import expendable_output
 from kerasrl.envs.task import Task
-from kerasrl.errors import InputError, TrainingError
+from kerasrl.errors import InputError, TrainingError, show_warnings
 from kerasrl.runs.folder import RunFolder
 from kerasrl.runs.monitor import Monitor
 from kerasrl.seeding import generator
@@ -26,23 +28,23 @@ from kerasrl.state import State
 REPORT_SECONDS = 0.2
 
 
-@dataclasses.dataclass
-class Job:
-    config: Config
-    task: Task
-    torso: dict[str, Any] | None  # the user's, as Keras describes it
+class Start(NamedTuple):
+    """Where the run stands when a worker starts."""
+
     network: State
     games_filmed: int
 
 
-def work(wrapped_job: Any, shared: Shared, index: int, parent: Connection) -> None:
+@expendable_output()
+def work(job: Job, start: Start, shared: Shared, index: int, parent: Connection) -> None:
     """Sends `(games, metrics)` as it goes, or the text of an error."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    job: Job = wrapped_job.fn
+    hide_gpus()
+    show_warnings()
     try:
         with contextlib.ExitStack() as cleanup:
-            _learn(job, shared, index, parent, cleanup)
+            _learn(job, start, shared, index, parent, cleanup)
     except (InputError, TrainingError) as error:
         parent.send(str(error))
     except Exception as error:  # noqa: BLE001 - whatever it is, the parent reports it
@@ -50,24 +52,29 @@ def work(wrapped_job: Any, shared: Shared, index: int, parent: Connection) -> No
 
 
 def _learn(
-    job: Job, shared: Shared, index: int, parent: Connection, cleanup: contextlib.ExitStack
+    job: Job,
+    start: Start,
+    shared: Shared,
+    index: int,
+    parent: Connection,
+    cleanup: contextlib.ExitStack,
 ) -> None:
     config = job.config
     start_tensorflow(config.threads, config.threads_per_op)
     gc.freeze()  # else every full collection walks all of TensorFlow
-    import keras
-
     from kerasrl.agents.a3c.learner import LocalLearner
     from kerasrl.agents.actor_critic.actor import Actor
     from kerasrl.agents.actor_critic.learner import build_network
+    from kerasrl.compute.graphs import xla_allowed
 
-    torso = keras.saving.deserialize_keras_object(job.torso) if job.torso else None
-    network = build_network(config, job.task, torso)
-    network.set_state(job.network)
+    cleanup.enter_context(xla_allowed(config.xla))
+    task, torso = job.unpack()
+    network = build_network(config, task, torso)
+    network.set_state(start.network)
     # The step is in the seed so that a resumed or replaced worker plays new games.
     rng = generator(config.seed, "worker", index, shared.steps_of(-1) + shared.steps_of(index))
     # Every core has a worker, so an emulator thread would add only the cost of waiting for it.
-    envs = job.task.make(1, rng, threads=0, **_watchers(job, index, cleanup))
+    envs = task.make(1, rng, threads=0, **_watchers(config, task, start, index, cleanup))
     cleanup.callback(envs.close)
     actor, learner = Actor(config, network, envs, rng), LocalLearner(config, network)
     reported_at = 0.0
@@ -90,20 +97,22 @@ def _learn(
         shared.count(index, config.rollout_steps)
 
 
-def _watchers(job: Job, index: int, cleanup: contextlib.ExitStack) -> dict[str, Any]:
+def _watchers(
+    config: Config, task: Task, start: Start, index: int, cleanup: contextlib.ExitStack
+) -> dict[str, Any]:
     """Starts the profiler, and gives what `Task.make` needs for a video or a window."""
-    config, options = job.config, dict[str, Any]()
+    options: dict[str, Any] = {}
     folder = RunFolder(config.save_dir) if config.save_dir else None
     if folder and config.profile:
         profiler = cProfile.Profile()
         cleanup.callback(profiler.dump_stats, folder.path / f"profile-{index}.out")
         profiler.enable()
     if folder and config.gym_monitor and index == 0:
-        monitor = options["camera"] = Monitor(folder.videos, job.task.pictures_per_second)
-        monitor.set_state({"game": job.games_filmed})
+        monitor = options["camera"] = Monitor(folder.videos, task.pictures_per_second)
+        monitor.set_state({"game": start.games_filmed})
         monitor.begin_game()
         cleanup.callback(monitor.finish)
-    if config.use_sdl and job.task.rom and index == 0:
+    if config.use_sdl and task.rom and index == 0:
         options["window"] = True
     return options
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from kerasrl.machine import Memory
 from kerasrl.networks.config import Initialization
+from kerasrl.networks.size import training_memory
 from kerasrl.runs.config import RunConfig, evaluation, returns
 from kerasrl.schedules import ConstantSchedule, Schedule
 from kerasrl.settings.fields import Need, group, with_default
@@ -48,11 +49,17 @@ class ActorCriticConfig(RunConfig):
         True, "Sample actions in evaluation rather than take the likeliest.", may_change=True
     )
 
+    def observations_per_update(self) -> int:
+        return self.num_envs * self.rollout_steps
+
     def memory(self, task: "Task") -> Memory:
-        steps = self.num_envs * self.rollout_steps
+        steps, fix = self.num_envs * self.rollout_steps, "Lower --rollout-steps or --num-envs."
         observation = math.prod(task.spaces.shape) * np.dtype(task.spaces.dtype).itemsize
-        return Memory(
-            2 * steps * (observation + 8 * self.lstm_size * self.use_lstm + 64),
-            f"A rollout of {steps:,} steps",
-            "Lower --rollout-steps or --num-envs.",
+        size = 2 * steps * (observation + 8 * self.lstm_size * self.use_lstm + 64)
+        # An LSTM has about as many weights as two dense layers of these widths.
+        top = [4 * self.lstm_size, self.lstm_size] if self.use_lstm else []
+        top.append(task.spaces.num_actions + 1)
+        return Memory.total(
+            Memory(size, f"a rollout of {steps:,} steps", fix),
+            training_memory(self, task.spaces, top, self.observations_per_update(), fix),
         )

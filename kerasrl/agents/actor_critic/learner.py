@@ -9,6 +9,7 @@ import tensorflow as tf
 from kerasrl.agents.actor_critic.config import ActorCriticConfig
 from kerasrl.agents.checks import require_finite
 from kerasrl.compute.graphs import Compiled, fused
+from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.compute.optimizers import Optimizer, clipped
 from kerasrl.compute.variables import Variables, restore, values_of
 from kerasrl.envs.task import Task
@@ -25,6 +26,7 @@ from kerasrl.state import State
 Metrics = dict[str, tf.Tensor]
 
 
+@default_keras_settings()
 def build_network(config: ActorCriticConfig, task: Task, torso: keras.Model | None) -> ActorCritic:
     builder = Builder(task, config, config.seed, config.initialization, torso)
     return ActorCritic(
@@ -32,6 +34,7 @@ def build_network(config: ActorCriticConfig, task: Task, torso: keras.Model | No
     )
 
 
+@default_keras_settings()
 def policy_of(network: ActorCritic, config: ActorCriticConfig, task: Task) -> Policy:
     own = {"state_size": network.state_size, "eval_sample": config.eval_sample}
     return Policy(network.policy_model(), policy_info(config.agent, task, **own))

@@ -9,6 +9,7 @@ from kerasrl.machine import Memory
 from kerasrl.networks.config import image_layout
 from kerasrl.networks.heads import HEADS
 from kerasrl.networks.rank import RankConfig
+from kerasrl.networks.size import training_memory
 from kerasrl.replay.uniform import Replay
 from kerasrl.runs.config import RunConfig
 from kerasrl.schedules import ConstantSchedule, LinearSchedule, PiecewiseSchedule, Schedule
@@ -93,7 +94,7 @@ class Config(RankConfig, RunConfig):
         needs=ONLINE,
     )
     learning_freq: int = learning(4, "Steps between rounds of updates.", minimum=1)
-    gradient_steps: int = learning(1, "Updates in a round.", minimum=1)
+    gradient_steps: int = learning(1, "Updates in a round.", minimum=1, maximum=1_000_000)
     overlap: bool | None = learning(
         None,
         "Play on while each gradient is computed, with weights that are one update behind. "
@@ -231,12 +232,18 @@ class Config(RankConfig, RunConfig):
             )
 
     def memory(self, task: "Task") -> Memory:
+        outputs = task.spaces.num_actions * (1 if self.head == "scalar" else self.nb_atoms)
+        fix = "Lower --batch-size."
+        network = training_memory(self, task.spaces, [outputs], self.batch_size, fix)
         if self.offline:
             size = size_of_data(self.offline, self.save_dir)
-            return Memory(size, f"The replay of {self.offline}", "Use a machine with more.")
-        size = self.replay_buffer_size
-        needed = Replay.bytes_needed(size, task.spaces, self.num_envs, self.multi_step)
-        return Memory(needed, f"A replay of {size:,} transitions", "Lower --replay-buffer-size.")
+            replay = Memory(size, f"the replay of {self.offline}", "Use a machine with more.")
+        else:
+            size = self.replay_buffer_size
+            needed = Replay.bytes_needed(size, task.spaces, self.num_envs, self.multi_step)
+            fix = "Lower --replay-buffer-size."
+            replay = Memory(needed, f"a replay of {size:,} transitions", fix)
+        return Memory.total(replay, network)
 
     def beta(self, step: int) -> float:
         schedule = self.prioritized_beta or LinearSchedule(self.prioritized_beta0, 1.0)

@@ -1,17 +1,17 @@
 """Another run's replay, as the data of offline training."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from absl import logging
-
 from kerasrl.envs.backend import Spaces
 from kerasrl.envs.config import EnvConfig
-from kerasrl.errors import InputError
+from kerasrl.errors import InputError, warn
 from kerasrl.runs import archive
 from kerasrl.runs.folder import checkpoints_in
 from kerasrl.settings.fields import flag, settings_of
+from kerasrl.settings.versions import upgraded
 from kerasrl.state import State
 
 Found = TypeVar("Found")
@@ -38,7 +38,7 @@ def settings_of_data(folder: str, save_dir: str | None) -> dict[str, Any]:
             "Name a dqn run."
         )
     names = {*settings_of(EnvConfig), *RECORDED}
-    return {name: value for name, value in manifest["settings"].items() if name in names}
+    return {name: value for name, value in upgraded(manifest["settings"]).items() if name in names}
 
 
 def size_of_data(folder: str, save_dir: str | None) -> int:
@@ -69,11 +69,21 @@ def read_replay(folder: str, spaces: Spaces) -> State:
 
 
 def _from_newest(read: Callable[[Path], Found], folder: str, save_dir: str | None) -> Found:
-    """An offline run that has begun has the data in its own checkpoints, so those stand in."""
-    theirs, own = (checkpoints_in(Path(run).expanduser()) for run in (folder, save_dir or folder))
-    for checkpoint in reversed(theirs or own):
+    """An offline run that has begun has the data itself, whatever has become of its source."""
+    own = (
+        [path for path in checkpoints_in(Path(save_dir).expanduser()) if _is_offline(path)]
+        if save_dir
+        else []
+    )
+    for checkpoint in reversed(own or checkpoints_in(Path(folder).expanduser())):
         try:
             return read(checkpoint)
         except archive.DamagedError as error:
-            logging.warning("%s is damaged (%s); trying the one before.", checkpoint, error)
+            warn(f"{checkpoint} is damaged ({error}); trying the one before.")
     raise InputError(f"--offline: {folder} has no whole checkpoint. Name a dqn run's folder.")
+
+
+def _is_offline(checkpoint: Path) -> bool:
+    with contextlib.suppress(archive.DamagedError):
+        return bool(archive.read_manifest(checkpoint)["settings"].get("offline"))
+    return False

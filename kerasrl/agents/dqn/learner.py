@@ -11,6 +11,7 @@ import tensorflow as tf
 from kerasrl.agents.checks import require_finite
 from kerasrl.agents.dqn.config import Config
 from kerasrl.compute.graphs import Compiled, finished, fused
+from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.compute.optimizers import Adam, KerasOptimizer, Optimizer, clipped
 from kerasrl.compute.variables import assign, copies_of, restore, values_of
 from kerasrl.envs.task import Task
@@ -55,6 +56,7 @@ class _Pending(NamedTuple):
 
 
 class Learner:
+    @default_keras_settings()
     def __init__(
         self,
         config: Config,

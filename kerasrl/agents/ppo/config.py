@@ -24,7 +24,7 @@ class Config(RankConfig, ActorCriticConfig):
     gae_lambda: float = with_default(ActorCriticConfig, "gae_lambda", 0.95)
     value_coef: float = with_default(ActorCriticConfig, "value_coef", 1.0)
 
-    epochs: int = learning(3, "Passes over each rollout.", minimum=1)
+    epochs: int = learning(3, "Passes over each rollout.", minimum=1, maximum=1_000_000)
     minibatches: int = learning(32, "Updates in a pass.", minimum=1)
     clip: Schedule = learning(
         ConstantSchedule(0.1),
@@ -39,6 +39,9 @@ class Config(RankConfig, ActorCriticConfig):
         minimum=1,
         needs=LSTM,
     )
+
+    def observations_per_update(self) -> int:
+        return super().observations_per_update() // self.minibatches
 
     def settle(self, task: "Task", given: dict[str, Any]) -> None:
         super().settle(task, given)
