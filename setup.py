@@ -15,6 +15,7 @@ EXTRAS = {
 }
 DEVELOPMENT = [
     "hypothesis",
+    "import-linter",
     "moto[server]",
     "mypy",
     "pygame-ce",

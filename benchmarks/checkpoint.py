@@ -13,19 +13,18 @@ import numpy as np
 import psutil
 
 from kerasrl import atomic
-from kerasrl.envs.config import EnvConfig
-from kerasrl.envs.lookup import open_task
+from kerasrl.checkpoints.archive import read_checkpoint, write_checkpoint
+from kerasrl.envs.lookup import open_env
 from kerasrl.machine import available_cores
-from kerasrl.replay.prioritized import PrioritizedReplay
-from kerasrl.runs.archive import read_checkpoint, write_checkpoint
+from kerasrl.replay.prioritized import PrioritizedReplayBuffer
 
 CAPACITY, NUM_ENVS = 1_000_000, 8
-TASK = open_task(EnvConfig(env="Pong"))
+TASK = open_env({"env": "Pong"})
 
 
 def new_replay():
     rng = np.random.default_rng(0)
-    return PrioritizedReplay(CAPACITY, TASK.spaces, NUM_ENVS, rng, alpha=0.6, epsilon=1e-6)
+    return PrioritizedReplayBuffer(CAPACITY, TASK.spec, NUM_ENVS, rng, alpha=0.6, epsilon=1e-6)
 
 
 def play_until_full():
@@ -33,9 +32,9 @@ def play_until_full():
     envs = TASK.make(NUM_ENVS, rng, threads=available_cores())
     replay.begin(envs.observations)
     while len(replay) < CAPACITY:
-        actions = rng.integers(TASK.spaces.num_actions, size=NUM_ENVS)
+        actions = rng.integers(TASK.spec.actions.n, size=NUM_ENVS)
         step = envs.step(actions)
-        replay.add(actions, step.rewards, step.terminated, step)
+        replay.add(actions, step)
     replay.update_priorities(np.arange(CAPACITY), rng.random(CAPACITY))
     return replay
 

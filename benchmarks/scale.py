@@ -16,10 +16,9 @@ import psutil
 
 from kerasrl import dqn
 from kerasrl.compute.startup import start_tensorflow
-from kerasrl.envs.config import EnvConfig
-from kerasrl.envs.lookup import open_task
+from kerasrl.envs.lookup import open_env
 from kerasrl.machine import available_cores
-from kerasrl.replay.prioritized import PrioritizedReplay
+from kerasrl.replay.prioritized import PrioritizedReplayBuffer
 
 SIZES, NUM_ENVS, MULTI_STEP = (100_000, 1_000_000), 8, 3
 SETTINGS = {"num_envs": NUM_ENVS, "multi_step": MULTI_STEP, "prioritized": True, "quiet": True}
@@ -27,20 +26,20 @@ SETTINGS |= {"learning_starts": 0, "exploration": 0.01, "eval_freq": 0, "save_fr
 
 
 def full_replay(size):
-    task, rng = open_task(EnvConfig(env="Pong")), np.random.default_rng(0)
+    task, rng = open_env({"env": "Pong"}), np.random.default_rng(0)
     envs = task.make(NUM_ENVS, rng, threads=available_cores())
     options = {"n_step": MULTI_STEP, "alpha": 0.6, "epsilon": 1e-6}
-    replay = PrioritizedReplay(size, task.spaces, NUM_ENVS, rng, **options)
+    replay = PrioritizedReplayBuffer(size, task.spec, NUM_ENVS, rng, **options)
     replay.begin(envs.observations)
-    choices = rng.integers(task.spaces.num_actions, size=(250, NUM_ENVS))
+    choices = rng.integers(task.spec.actions.n, size=(250, NUM_ENVS))
     played = itertools.cycle([(actions, envs.step(actions)) for actions in choices])
     for actions, step in itertools.islice(played, size // NUM_ENVS + 100):
-        replay.add(actions, step.rewards, step.terminated, step)
+        replay.add(actions, step)
     return replay
 
 
 def learn_with(replay, **settings):
-    with mock.patch("kerasrl.agents.dqn.loop.make_replay", return_value=replay):
+    with mock.patch("kerasrl.agents.off_policy.make_replay", return_value=replay):
         dqn.learn("Pong", replay_buffer_size=1000, **SETTINGS | settings)
 
 

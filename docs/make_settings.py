@@ -1,13 +1,13 @@
 """Print the settings reference: python docs/make_settings.py > docs/settings.md."""
 
-from kerasrl.agents import AGENTS, config_type
+from kerasrl.agents.registry import AGENTS
 from kerasrl.cli.flags import show_default
-from kerasrl.settings.fields import settings_of
+from kerasrl.config.settings import settings_of
 
 INTRODUCTION = """\
 # Settings
 
-<!-- Written by make_settings.py from the config dataclasses. Do not edit. -->
+<!-- Written by make_settings.py from the settings classes. Do not edit. -->
 
 One setting has one name: `--replay-buffer-size` or `--replay_buffer_size` as a flag, and
 `replay_buffer_size` in TOML and Python. Switches are `--x` and `--no-x`. Counts may be written
@@ -74,7 +74,7 @@ def row(name, by_agent):
 def page():
     groups = {}
     for agent in AGENTS:
-        for name, setting in settings_of(config_type(agent)).items():
+        for name, setting in settings_of(AGENTS[agent].settings_type).items():
             groups.setdefault(setting.group, {}).setdefault(name, {})[agent] = setting
     lines = [INTRODUCTION]
     for title, settings in groups.items():

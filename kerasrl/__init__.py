@@ -8,53 +8,140 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kerasrl import losses
     from kerasrl.agents import a2c, a3c, dqn, ppo
+    from kerasrl.agents.actor_critic.collector import RolloutCollector
+    from kerasrl.agents.agent import Agent
+    from kerasrl.agents.dqn.explorers import Explorer
+    from kerasrl.agents.dqn.losses import Loss, Predictions
+    from kerasrl.compute.graphs import compiled
+    from kerasrl.compute.optimizers import Adam
+    from kerasrl.config.run import RunSettings
+    from kerasrl.config.setting import setting
+    from kerasrl.envs.batched import BatchedEnv, Episode, TimeStep
     from kerasrl.errors import InputError, TrainingError
+    from kerasrl.networks.actor_critic import ActorCritic
+    from kerasrl.networks.builder import NetworkBuilder
+    from kerasrl.networks.heads import (
+        CategoricalHead,
+        Head,
+        ImplicitQuantileHead,
+        QuantileHead,
+        ScalarHead,
+    )
+    from kerasrl.networks.q_network import QNetwork
     from kerasrl.policy.files import load
     from kerasrl.policy.policy import Policy
+    from kerasrl.replay.prioritized import PrioritizedReplayBuffer
+    from kerasrl.replay.rollout import Rollout, generalized_advantages
+    from kerasrl.replay.uniform import Batch, ReplayBuffer
     from kerasrl.runs.progress import Progress
     from kerasrl.schedules import (
         ConstantSchedule,
         ExponentialSchedule,
         LinearSchedule,
         PiecewiseSchedule,
+        Schedule,
     )
+    from kerasrl.specs import EnvSpec
+    from kerasrl.state import Stateful
+    from kerasrl.training.run import Run
 
 __version__ = "0.1.0"
 
+# Each module, with its public names.
+_WITHOUT_TENSORFLOW = {
+    "agents": "a2c a3c dqn ppo",
+    "agents.agent": "Agent",
+    "config.run": "RunSettings",
+    "config.setting": "setting",
+    "envs.batched": "BatchedEnv Episode TimeStep",
+    "errors": "InputError TrainingError",
+    "policy.files": "load",
+    "replay.prioritized": "PrioritizedReplayBuffer",
+    "replay.rollout": "Rollout generalized_advantages",
+    "replay.uniform": "Batch ReplayBuffer",
+    "runs.progress": "Progress",
+    "schedules": "ConstantSchedule ExponentialSchedule LinearSchedule PiecewiseSchedule Schedule",
+    "specs": "EnvSpec",
+    "state": "Stateful",
+}
+_WITH_TENSORFLOW = {
+    "": "losses",
+    "agents.actor_critic.collector": "RolloutCollector",
+    "agents.dqn.explorers": "Explorer",
+    "agents.dqn.losses": "Loss Predictions",
+    "compute.graphs": "compiled",
+    "compute.optimizers": "Adam",
+    "networks.actor_critic": "ActorCritic",
+    "networks.builder": "NetworkBuilder",
+    "networks.heads": "CategoricalHead Head ImplicitQuantileHead QuantileHead ScalarHead",
+    "networks.q_network": "QNetwork",
+    "policy.policy": "Policy",
+    "training.run": "Run",
+}
+_HOMES = {
+    name: module
+    for module, names in (_WITHOUT_TENSORFLOW | _WITH_TENSORFLOW).items()
+    for name in names.split()
+}
+
 __all__ = [
+    "ActorCritic",
+    "Adam",
+    "Agent",
+    "Batch",
+    "BatchedEnv",
+    "CategoricalHead",
     "ConstantSchedule",
+    "EnvSpec",
+    "Episode",
+    "Explorer",
     "ExponentialSchedule",
+    "Head",
+    "ImplicitQuantileHead",
     "InputError",
     "LinearSchedule",
+    "Loss",
+    "NetworkBuilder",
     "PiecewiseSchedule",
     "Policy",
+    "Predictions",
+    "PrioritizedReplayBuffer",
     "Progress",
+    "QNetwork",
+    "QuantileHead",
+    "ReplayBuffer",
+    "Rollout",
+    "RolloutCollector",
+    "Run",
+    "RunSettings",
+    "ScalarHead",
+    "Schedule",
+    "Stateful",
+    "TimeStep",
     "TrainingError",
     "a2c",
     "a3c",
+    "compiled",
     "dqn",
+    "generalized_advantages",
     "load",
+    "losses",
     "ppo",
+    "setting",
 ]
-
-_HOMES = {
-    "InputError": "errors",
-    "TrainingError": "errors",
-    "Policy": "policy.policy",
-    "Progress": "runs.progress",
-    "load": "policy.files",
-}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name == "Policy":
+    if _HOMES[name] in _WITH_TENSORFLOW:
         importlib.import_module(f"{__name__}.compute.startup").start_tensorflow()
-    if home := "schedules" if name.endswith("Schedule") else _HOMES.get(name):
-        return getattr(importlib.import_module(f"{__name__}.{home}"), name)
-    return importlib.import_module(f"{__name__}.agents.{name}")
+    home = f"{__name__}.{_HOMES[name]}".rstrip(".")
+    if _HOMES[name] in ("", "agents"):  # the name is a module's
+        return importlib.import_module(f"{home}.{name}")
+    return getattr(importlib.import_module(home), name)
 
 
 def __dir__() -> list[str]:

@@ -23,7 +23,7 @@ IsOwn = Callable[[Path], bool]
 
 
 def is_replaceable(path: Path, is_own: IsOwn) -> bool:
-    """Whether nothing would be lost: `path` is missing, empty, or recognised by `is_own`."""
+    """Returns whether `path` is missing, empty, or recognised by `is_own`."""
     try:
         if path.is_dir():  # the hidden files of file managers and git are kept, not replaced
             return not any(path.glob("[!.]*")) or is_own(path)
@@ -48,7 +48,7 @@ def set_aside(path: Path, prefix: str) -> Path:
 
 @contextlib.contextmanager
 def replacing(path: Path, own_files: Collection[str] = ()) -> Iterator[Path]:
-    """Gives a name to write a file or folder under. It takes the place of `path` at the end.
+    """Yields a name to write a file or folder under. It takes the place of `path` at the end.
 
     Of a folder that is replaced, the files that `own_files` does not name are carried over.
     """
@@ -109,7 +109,7 @@ def recover_all(folder: Path) -> None:
 
 
 def why_unwritable(folder: Path) -> str | None:
-    """What stands in the way of creating `folder` and writing in it, if anything does."""
+    """Returns what stands in the way of creating `folder` and writing in it, if anything does."""
     existing = next(p for p in (folder, *folder.absolute().parents) if os.path.exists(p))
     try:
         tempfile.TemporaryFile(dir=existing, prefix=PARTIAL).close()  # root passes os.access
@@ -140,7 +140,10 @@ def _sync_tree(root: Path) -> None:
 
 
 def _sync(path: Path) -> None:
-    """Some network mounts cannot sync a folder, or even a file. Other errors mean lost data."""
+    """Flushes a file or folder to disk.
+
+    Some network mounts cannot sync a folder, or even a file. Other errors mean lost data.
+    """
     if os.name != "posix":
         return
     try:

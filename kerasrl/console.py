@@ -53,7 +53,7 @@ def heartbeat(describe: Callable[[], str], *, quiet: bool = False) -> Iterator[N
 
 @contextlib.contextmanager
 def expendable_output() -> Iterator[None]:
-    """Inside, a closed pipe or a full disk raises no error, whoever prints."""
+    """Keeps a closed pipe or a full disk from raising an error, whoever prints."""
     with (
         expendable_stderr(),
         contextlib.redirect_stdout(_expendable(sys.stdout, _ExpendableStream)),
@@ -62,7 +62,7 @@ def expendable_output() -> Iterator[None]:
 
 
 def expendable_stderr() -> contextlib.AbstractContextManager[Any]:
-    """As `expendable_output`, for commands whose results on standard output must not be lost."""
+    """Does the same for standard error alone, where results must not be lost."""
     return contextlib.redirect_stderr(_expendable(sys.stderr, _ProgressStream))
 
 
@@ -123,7 +123,10 @@ def _expendable(stream: Any, kind: type[_ExpendableStream]) -> Any:
 
 
 def _discard_unwritten() -> None:
-    """Python would otherwise fail to write it once more, and exit with status 120."""
+    """Drops buffered output.
+
+    Python would otherwise fail to write it once more, and exit with status 120.
+    """
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         try:
             stream.flush()

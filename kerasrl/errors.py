@@ -1,6 +1,7 @@
 """Errors and warnings that are meant for the user, without a traceback."""
 
 import difflib
+import functools
 import logging
 from collections.abc import Iterable
 
@@ -18,12 +19,6 @@ class InputError(_RedactedError, ValueError):
     """A setting, file or environment was refused before any work was done."""
 
 
-class OtherSettingsError(InputError):
-    """The run to be resumed began with other settings, or under another version of them."""
-
-    settings_version: int
-
-
 class TrainingError(_RedactedError, RuntimeError):
     """A run could not go on. Its last checkpoint is intact."""
 
@@ -33,8 +28,11 @@ def warn(message: str) -> None:
     absl_logging.warning("%s", redacted(message))
 
 
+warn_once = functools.cache(warn)
+
+
 def show_warnings() -> None:
-    """For a program's own process: print each warning as a plain line."""
+    """Prints each warning as a plain line. It is for kerasrl's own processes."""
     absl_logging.use_absl_handler()
     absl_logging.set_verbosity(absl_logging.WARNING)
     absl_logging.get_absl_handler().setFormatter(logging.Formatter("Warning: %(message)s"))
@@ -50,7 +48,8 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.8) -> str | None:
     """Returns the known word that `word` is a slip of the keys for, if there is one."""
     word, by_lower_case = word.lower(), {name.lower(): name for name in known}
     reordered = [name for name in by_lower_case if sorted(name) == sorted(word)]
-    matches = difflib.get_close_matches(word, by_lower_case, 1, cutoff)
+    one_wrong_letter = 0.999 - 1 / max(len(word), 3)
+    matches = difflib.get_close_matches(word, by_lower_case, 1, min(cutoff, one_wrong_letter))
     matches = matches or difflib.get_close_matches(word, reordered, 1)
     return by_lower_case[matches[0]] if matches else None
 

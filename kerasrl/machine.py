@@ -57,7 +57,7 @@ def available_memory() -> int:
 
 
 def _cgroups(controller: str) -> set[Path]:
-    """The folders of this process's control groups and all above them, whose limits all apply."""
+    """Returns the folders of the control groups whose limits apply to this process."""
     # Version 2 has one tree, which has no name. Version 1 has one for each controller.
     folders = {CGROUP, CGROUP / controller}
     for line in _read(OWN_CGROUPS).splitlines():
@@ -70,7 +70,7 @@ def _cgroups(controller: str) -> set[Path]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """The numbers in a cgroup file; none if it is missing or says "no limit"."""
+    """Returns the numbers in a cgroup file; none if it is missing or says "no limit"."""
     words = _read(path).split()
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
 

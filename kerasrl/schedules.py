@@ -4,10 +4,11 @@ A moment in a schedule is a step count (`10_000`) or a share of the run (`"10%"`
 """
 
 import abc
+import copy
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from kerasrl.errors import InputError, did_you_mean
 
@@ -15,7 +16,7 @@ Moment = float | str
 
 
 def periods_between(before: int, after: int, period: int) -> int:
-    """How many multiples of `period` lie in (before, after]. A period of 0 never comes round.
+    """Returns how many multiples of `period` lie in (before, after]: none if it is 0.
 
     Counting this way keeps a period true however many steps are taken at once.
     """
@@ -26,18 +27,29 @@ class Schedule(abc.ABC):
     """A value for each step. It has no state, so it resumes with the step count."""
 
     kind: ClassVar[str]
+    _num_steps: int | None = None
 
     @abc.abstractmethod
     def value(self, step: float, num_steps: int | None = None) -> float:
-        """The value at `step`. `num_steps` is needed only if a moment is a percentage."""
+        """Returns the value at `step`. `num_steps` is needed only if a moment is a percentage."""
 
     @abc.abstractmethod
     def extremes(self) -> list[float]:
         """Values between which the schedule always stays."""
 
     def to_setting(self) -> Any:
-        """The schedule as it is written in a config file."""
-        return {"kind": self.kind, **vars(self)}
+        """Returns the schedule as it is written in a config file."""
+        return {"kind": self.kind} | {k: x for k, x in vars(self).items() if k != "_num_steps"}
+
+    def over(self, num_steps: int) -> Self:
+        """Returns a copy whose percentages, when it is called, are of a run of `num_steps`."""
+        bound = copy.copy(self)
+        bound._num_steps = num_steps
+        return bound
+
+    def __call__(self, step: float) -> float:
+        """Returns the value at `step`. A schedule in a run's settings knows the run's length."""
+        return self.value(step, self._num_steps)
 
 
 @dataclasses.dataclass
@@ -162,7 +174,7 @@ _KINDS: dict[str, Any] = {
 
 
 def as_schedule(written: Any) -> Schedule:
-    """Read a number, `"0:1,10%:0.1"`, a list of pairs, or a table with a `kind`."""
+    """Reads a number, `"0:1,10%:0.1"`, a list of pairs, or a table with a `kind`."""
     if isinstance(written, Schedule):
         return written
     if isinstance(written, str) and ":" in written:

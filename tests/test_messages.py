@@ -80,7 +80,7 @@ def test_an_environment_s_error_does_not_show_a_key(monkeypatch):
         ("a2c", "batch_size", None),
         ("ppo", "learning_starts", None),
         ("dqn", "max_steps", None),
-        ("dqn", "tau", None),
+        ("dqn", "tau", "target_tau"),
     ],
 )
 def test_the_true_counterpart_is_suggested_or_nothing(agent, name, counterpart, capsys):
@@ -108,7 +108,7 @@ def test_the_true_counterpart_is_suggested_or_nothing(agent, name, counterpart, 
 )
 def test_what_could_never_fit_or_end_is_refused(words, fix, capsys, monkeypatch):
     monkeypatch.setattr("kerasrl.machine.available_memory", lambda: 24 * 10**9)
-    monkeypatch.setattr("kerasrl.agents.launch.start_tensorflow", lambda *_: pytest.fail("late"))
+    monkeypatch.setattr("kerasrl.training.launch.start_tensorflow", lambda *_: pytest.fail("late"))
     result = command(capsys, "train", *words.split())
     assert result.status == 2 and fix in result.err and not os.listdir()
 
@@ -127,7 +127,7 @@ def test_a_long_start_evaluation_or_restore_shows_progress(capsys, monkeypatch):
     dqn.learn(Sluggish, **settings)
     said = capsys.readouterr().err
     assert "Starting 2 environments" in said and "Restoring the episodes" in said
-    assert "Evaluating: 0 of 1 games" in said
+    assert "Evaluating: 0 of 1 episodes" in said
     dqn.learn(Sluggish, **settings | {"num_steps": 8, "quiet": True})
     assert not capsys.readouterr().err
 
@@ -136,7 +136,7 @@ def test_many_atari_games_are_announced_before_they_load(capsys, monkeypatch):
     def load(*arguments, **options):
         raise Crash
 
-    monkeypatch.setattr("kerasrl.envs.native.AtariVectorEnv", load)
+    monkeypatch.setattr("kerasrl.envs.atari.vector.AtariVectorEnv", load)
     with pytest.raises(Crash):
         dqn.learn("Pong", **TINY_DQN | {"num_envs": 64, "quiet": False})
     assert "Loading 64 games" in capsys.readouterr().err

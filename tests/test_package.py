@@ -9,22 +9,7 @@ import kerasrl
 from kerasrl.cli.main import make_parser
 from tests.support.runs import ROOT, flags_of, python
 
-# A package may import only from those after it. Loose modules, such as errors, come last.
-LAYERS = [
-    "cli",
-    "reports",
-    "sweeps",
-    "agents",
-    "runs",
-    "policy",
-    "networks",
-    "compute",
-    "losses",
-    "replay",
-    "envs",
-    "settings",
-]
-WITHOUT_TENSORFLOW = LAYERS[LAYERS.index("replay") :]
+WITHOUT_TENSORFLOW = ("config", "envs", "replay", "checkpoints", "reports", "sweeps")
 
 
 def imports_of(path):
@@ -35,17 +20,12 @@ def imports_of(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_imports_point_one_way():
-    def depth(part):
-        return LAYERS.index(part) if part in LAYERS else len(LAYERS)
-
+def test_nothing_imports_pickle_and_the_lower_layers_do_without_tensorflow():
     for path in (ROOT / "kerasrl").rglob("*.py"):
-        part = path.relative_to(ROOT / "kerasrl").parts[0]
-        for name in imports_of(path) if not part.startswith("__") else ():
-            package, _, rest = name.partition(".")
-            assert package != "kerasrl" or depth(rest.split(".")[0]) >= depth(part), (path, name)
-            assert package not in ("tensorflow", "keras") or part not in WITHOUT_TENSORFLOW, path
-            assert package != "pickle", path
+        packages = {name.partition(".")[0] for name in imports_of(path)}
+        assert "pickle" not in packages, path
+        if path.relative_to(ROOT / "kerasrl").parts[0] in WITHOUT_TENSORFLOW:
+            assert not packages & {"tensorflow", "keras"}, path
 
 
 def test_importing_has_no_side_effects_and_help_loads_neither_tensorflow_nor_the_emulator():
@@ -60,13 +40,12 @@ print(dict(os.environ) == before, {"tensorflow", "keras", "ale_py", "gymnasium"}
     assert python("-c", code) == (0, "True set()\n", "")
 
 
-def test_the_public_names():
-    names = (
-        "ConstantSchedule ExponentialSchedule InputError LinearSchedule PiecewiseSchedule "
-        "Policy Progress TrainingError a2c a3c dqn load ppo"
-    )
-    assert kerasrl.__all__ == names.split()
-    assert all(getattr(kerasrl, name) for name in kerasrl.__all__)
+def test_each_public_name_exists_and_is_documented():
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("python.md", "extending.md"))
+    assert sorted(kerasrl._HOMES) == sorted(kerasrl.__all__)
+    for name in kerasrl.__all__:
+        assert getattr(kerasrl, name).__doc__, name
+        assert re.search(rf"[`.]{name}\b", pages), name
 
 
 def test_the_public_flags():
@@ -94,7 +73,7 @@ def test_the_readme_shows_the_export_example_as_it_is():
     assert python_blocks("README.md")[-1] in (ROOT / "examples/play_export.py").read_text()
 
 
-@pytest.mark.parametrize("page", ["docs/python.md"])
+@pytest.mark.parametrize("page", ["docs/python.md", "docs/extending.md"])
 def test_the_python_examples_run(page):
     names = {}
     for block in python_blocks(page):

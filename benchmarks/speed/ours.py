@@ -14,24 +14,27 @@ import kerasrl
 
 # The main thread's time. The emulator and the update count only for as long as it waits for them.
 PARTS = {
-    "update": ["agents.dqn.learner:Learner.update", "agents.actor_critic.learner:Learner.update"],
+    "update": [
+        "agents.dqn.learner:QLearner.update",
+        "agents.actor_critic.learner:ActorCriticLearner.update",
+    ],
     "acting": [
-        "agents.dqn.exploration:EpsilonGreedy.act",
-        "agents.actor_critic.actor:Actor.collect",
+        "agents.dqn.explorers:EpsilonGreedy.act",
+        "agents.actor_critic.collector:RolloutCollector.collect",
     ],
     "emulator": ["envs.batched:BatchedEnv.send", "envs.batched:BatchedEnv.receive"],
     "replay": [
-        "replay.uniform:Replay.add",
-        "replay.uniform:Replay.sample",
-        "replay.prioritized:PrioritizedReplay.update_priorities",
+        "replay.uniform:ReplayBuffer.add",
+        "replay.uniform:ReplayBuffer.sample",
+        "replay.prioritized:PrioritizedReplayBuffer.update_priorities",
         "replay.rollout:Rollout.select",
     ],
-    "logging": ["runs.run:Run.report"],
+    "logging": ["training.run:Run.report"],
 }
 
 
 def time_parts(stopwatch):
-    """Gives a counter that gathers each part's seconds, less those of the parts inside it."""
+    """Returns a counter that gathers each part's seconds, less those of the parts inside it."""
     seconds = collections.Counter()
 
     def timed(part, method):

@@ -1,1 +1,1 @@
-"""The commands: flags to a config to one call."""
+"""The commands: each reads its flags, and makes one call."""

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from kerasrl.cli.playing import add_model_arguments
 from kerasrl.errors import InputError
-from kerasrl.policy.files import load, require_free_for_export
+from kerasrl.policy.files import load
+from kerasrl.policy.metadata import require_free_for_export
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,16 +1,18 @@
-"""Flags, derived from a config dataclass."""
+"""Flags, derived from settings."""
 
 import argparse
 import re
+import types
 from typing import Any, NoReturn
 
 from absl.flags import argparse_flags
 
+from kerasrl.config.layers import normalized_key, read_layer
+from kerasrl.config.setting import Setting, flag
+from kerasrl.config.settings import Group, settings_of
+from kerasrl.config.suggestions import suggestion_for
 from kerasrl.errors import InputError
 from kerasrl.schedules import Schedule
-from kerasrl.settings.fields import Setting, flag, settings_of
-from kerasrl.settings.layers import spelled
-from kerasrl.settings.suggestions import suggestion_for
 
 _METAVARS = {
     int: "N",
@@ -47,18 +49,19 @@ class Parser(argparse_flags.ArgumentParser):
     def _suggestion_for(self, unknown: str) -> str:
         start = "--no-" if unknown.startswith("--no-") else "--"
         known = [name for name in self._option_string_actions if name.startswith(start)]
-        names = [spelled(name.removeprefix(start)) for name in known]
+        names = [normalized_key(name.removeprefix(start)) for name in known]
         return suggestion_for(
-            spelled(unknown.removeprefix(start)), names, lambda name: start + flag(name)[2:]
+            normalized_key(unknown.removeprefix(start)), names, lambda name: start + flag(name)[2:]
         )
 
 
-def add_settings(parser: argparse.ArgumentParser, config_type: type) -> None:
+def add_settings(parser: argparse.ArgumentParser, settings_type: type) -> None:
     groups: dict[str, Any] = {}
-    for setting in settings_of(config_type).values():
+    for setting in settings_of(settings_type).values():
         if setting.group not in groups:
             groups[setting.group] = parser.add_argument_group(setting.group)
         default = show_default(setting)
+        explained = setting.help.partition(" Default:")[0] if default else setting.help
         how: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         if setting.type is not bool:
             how = {"metavar": "|".join(setting.choices) or _METAVARS[setting.type]}
@@ -67,27 +70,37 @@ def add_settings(parser: argparse.ArgumentParser, config_type: type) -> None:
         groups[setting.group].add_argument(
             *map(flag, (setting.name, *setting.aliases)),
             dest=setting.name,
-            help=(setting.help + (default and f" Default: {default}.")).replace("%", "%%"),
+            help=(explained + (default and f" Default: {default}.")).replace("%", "%%"),
             **how,
         )
 
 
-def given_settings(args: argparse.Namespace, config_type: type) -> dict[str, Any]:
+def given_settings(args: argparse.Namespace, settings_type: type) -> dict[str, Any]:
     return {
         name: value
-        for name in settings_of(config_type)
+        for name in settings_of(settings_type)
         if (value := getattr(args, name)) is not None
     }
 
 
+def read_settings(args: argparse.Namespace, settings_type: type[Group], **others: Any) -> Group:
+    """Returns the flags' values over `others`. A flag that has no effect is refused."""
+    given = read_layer(settings_type, given_settings(args, settings_type))
+    settings = settings_type(**others | given, given=given)
+    settings.refuse_unused()
+    return settings
+
+
 def show_default(setting: Setting) -> str:
-    """Empty where the default depends on other settings, which the help then explains."""
+    """Returns nothing where the default depends on other settings, which the help explains."""
     default = setting.default
     if isinstance(default, bool):
         return "on" if default else "off"
     if isinstance(default, int) and default >= 10_000:
         return f"{default:_}"
-    return "" if default is None else str(default)
+    if isinstance(default, tuple):
+        return ",".join(map(str, default))
+    return "" if default is None or isinstance(default, types.FunctionType) else str(default)
 
 
 def _respell(word: str) -> str:

@@ -15,7 +15,7 @@ from kerasrl.cli import evaluate, export, presets, record, report, sweep, train
 from kerasrl.cli.flags import Parser
 from kerasrl.console import expendable_stderr, say
 from kerasrl.errors import InputError, TrainingError, show_warnings
-from kerasrl.runs.signals import stop_for
+from kerasrl.signals import stop_for
 
 COMMANDS = (train, evaluate, record, export, sweep, report, presets)
 
@@ -35,7 +35,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
             sys.exit(128 + signal.SIGINT)
 
 
-def make_parser() -> Parser:
+def make_parser(words: Sequence[str] = ()) -> Parser:
+    """Returns the parser, with the flags of any code of the user's that `words` name."""
     parser = Parser(prog="kerasrl", description=(kerasrl.__doc__ or "").partition("\n")[0])
     parser.add_argument("--version", action="version", version=kerasrl.__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -43,13 +44,16 @@ def make_parser() -> Parser:
         name = command.__name__.rpartition(".")[2]
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         subparser.set_defaults(command=command.run)
-        command.add_arguments(subparser)
+        if command is train:
+            train.add_arguments(subparser, words[1:] if "train" in words[:1] else ())
+        else:
+            command.add_arguments(subparser)
     return parser
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
     flags.FLAGS.mark_as_parsed()
-    return make_parser().parse_args(argv[1:])
+    return make_parser(argv[1:]).parse_args(argv[1:])
 
 
 def _run(args: argparse.Namespace) -> None:

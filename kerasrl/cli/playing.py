@@ -1,38 +1,37 @@
 """What the commands that use a trained policy have in common."""
 
 import argparse
-import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kerasrl.compute.config import DeviceConfig
+from kerasrl.cli.flags import given_settings, read_settings
 from kerasrl.compute.devices import choose_device
 from kerasrl.compute.startup import start_tensorflow
+from kerasrl.config.environment import EnvSettings
+from kerasrl.config.layers import read_layer, subset
+from kerasrl.config.setting import Need, group
+from kerasrl.config.speed import DeviceSettings
+from kerasrl.config.versions import SETTINGS_VERSION
 from kerasrl.envs.backend import FRAME_SKIP
-from kerasrl.envs.config import EnvConfig
 from kerasrl.errors import InputError, warn
-from kerasrl.machine import available_cores
-from kerasrl.policy.files import MODELS, find_model, load, read_info
-from kerasrl.settings.fields import Need, group, settings_of
-from kerasrl.settings.layers import read_layer, refuse_unused
-from kerasrl.settings.versions import SETTINGS_VERSION
+from kerasrl.policy.files import load
+from kerasrl.policy.metadata import MODELS, can_sample, find_model, read_info
 
 if TYPE_CHECKING:
-    from kerasrl.envs.task import Task
+    from kerasrl.envs.factory import EnvFactory
     from kerasrl.policy.policy import Policy
 
 playing = group("Playing")
 
-ON_ATARI = Need("an Atari game", lambda config: config.is_atari)
-HAS_LOGITS = Need("a policy from a2c, ppo or a3c", lambda config: config.has_logits)
+ON_ATARI = Need("an Atari game", lambda s: s.is_atari)
+HAS_LOGITS = Need("a policy from a2c, ppo or a3c", lambda s: s.has_logits)
 
 
-@dataclasses.dataclass(kw_only=True)
-class PlayConfig(DeviceConfig):
+class PlaySettings(DeviceSettings):
     is_atari: bool = False
     has_logits: bool = False
 
-    seed: int = playing(0, "Decides the games and every random choice.", minimum=0)
+    seed: int = playing(0, "Decides the episodes and every random choice.", minimum=0)
     env: str | None = playing(None, "Another environment with the same spaces. Default: the run's.")
     sticky_actions: float | None = playing(
         None,
@@ -48,7 +47,7 @@ class PlayConfig(DeviceConfig):
         needs=ON_ATARI,
     )
     max_episode_steps: int | None = playing(
-        None, "Cut a game off here. Default: the run's.", minimum=1, maximum=500_000_000
+        None, "Cut an episode off here. Default: the run's.", minimum=1, maximum=500_000_000
     )
     eval_epsilon: float | None = playing(
         None,
@@ -60,34 +59,32 @@ class PlayConfig(DeviceConfig):
     eval_sample: bool | None = playing(
         None, "Sample actions rather than take the likeliest. Default: the run's.", needs=HAS_LOGITS
     )
-    threads: int | None = playing(
-        None, "Threads to use. Default: the cores available.", minimum=1, maximum=1024
-    )
 
 
 class Player(NamedTuple):
-    config: Any
-    task: "Task"
+    settings: Any
+    env_factory: "EnvFactory"
     file: Path
 
     def load_policy(self) -> "Policy":
-        start_tensorflow(self.config.threads)
-        choose_device(self.config.device)
+        start_tensorflow(self.settings.threads)
+        choose_device(self.settings.device)
         from kerasrl.compute.graphs import xla_allowed
 
-        with xla_allowed(self.config.xla):
+        with xla_allowed(self.settings.xla):
             return load(self.file)
 
     def choices(self) -> dict[str, Any]:
-        """How `play` is to choose actions."""
-        return {"epsilon": self.config.eval_epsilon, "sample": self.config.eval_sample}
+        """Returns how `play` is to choose actions."""
+        return {"epsilon": self.settings.eval_epsilon, "sample": self.settings.eval_sample}
 
     def describe(self) -> str:
-        config = self.config
-        choice = "sampled actions" if config.eval_sample else "greedy actions"
+        settings = self.settings
+        choice = "sampled actions" if settings.eval_sample else "greedy actions"
         return (
-            f"{self.task.describe()}\nModel {self.file}, {choice}, "
-            f"epsilon {config.eval_epsilon:g}, seed {config.seed}; whole games, unclipped rewards"
+            f"{self.env_factory.describe()}\nModel {self.file}, {choice}, "
+            f"epsilon {settings.eval_epsilon:g}, seed {settings.seed}; whole games, "
+            "unclipped rewards"
         )
 
 
@@ -100,40 +97,38 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def open_player(args: argparse.Namespace, config_type: type[PlayConfig]) -> Player:
-    """The model's own protocol, with the flags over it."""
+def open_player(args: argparse.Namespace, settings_type: type[PlaySettings]) -> Player:
+    """Opens the environment as the model was trained on it, with the flags over that."""
     file = find_model(Path(args.run), args.model)
     info = read_info(file)
-    given = read_layer(
-        config_type, {name: getattr(args, name) for name in settings_of(config_type)}
-    )
+    given = read_layer(settings_type, given_settings(args, settings_type))
     if info.get("custom_env") and "env" not in given:
         raise InputError(
             f"{file} was trained on an environment passed in from Python ({info['env']}). Name it "
             "with --env MODULE:ID, or use kerasrl.load from Python."
         )
-    task = _open_task(info, given)
-    own: dict[str, Any] = {name: info[name] for name in ("eval_epsilon", "eval_sample")}
-    own["threads"] = available_cores()
-    config = config_type(
-        **(own | given), is_atari=task.rom is not None, has_logits=info["agent"] != "dqn"
-    )
-    refuse_unused(config, given)
-    found = (list(task.spaces.shape), task.spaces.num_actions)
+    env_factory = _open_env(info, given)
+    stored = {name: info[name] for name in ("eval_epsilon", "eval_sample")}
+    facts = {"is_atari": env_factory.settings.is_atari, "has_logits": can_sample(info)}
+    settings = read_settings(args, settings_type, **stored, **facts)
+    found = (list(env_factory.spec.shape), env_factory.spec.actions.n)
     expected = (info["observation_shape"], len(info["action_meanings"]))
     if found != expected:
         raise InputError(
-            f"{task.config.env} has observations {found[0]} and {found[1]} actions, but the model "
-            f"was made for {expected[0]} and {expected[1]}. Choose another --env."
+            f"{env_factory.settings.env} has observations {found[0]} and {found[1]} actions, but "
+            f"the model was made for {expected[0]} and {expected[1]}. Choose another --env."
         )
-    return Player(config, task, file)
+    return Player(settings, env_factory, file)
 
 
-def _open_task(info: dict[str, Any], given: dict[str, Any]) -> "Task":
-    """Flags beat what the name after --env implies, which beats the model's own protocol."""
-    from kerasrl.envs.gym_task import GymTask
-    from kerasrl.envs.lookup import open_task
-    from kerasrl.envs.names import find_game
+def _open_env(info: dict[str, Any], given: dict[str, Any]) -> "EnvFactory":
+    """Opens the environment.
+
+    Flags beat what the name after --env implies, which beats the model's own protocol.
+    """
+    from kerasrl.envs.atari.names import find_game
+    from kerasrl.envs.gym.factory import GymFactory
+    from kerasrl.envs.lookup import open_env
 
     if "sticky_actions" in given and given.get("levels"):
         raise InputError("--levels sets the sticky actions. Drop it or --sticky-actions.")
@@ -153,7 +148,8 @@ def _open_task(info: dict[str, Any], given: dict[str, Any]) -> "Task":
             protocol["max_episode_steps"] = None
     if is_atari and info["frame_skip"] not in (None, FRAME_SKIP):
         warn(f"The model was trained with a frame skip of {info['frame_skip']}, not {FRAME_SKIP}.")
-    settings = read_layer(EnvConfig, {name: protocol.get(name) for name in settings_of(EnvConfig)})
-    config = EnvConfig(**settings, settings_version=version)
+    written = read_layer(EnvSettings, subset(EnvSettings, protocol))
     # The id of a Gymnasium environment never stands for the Atari game of that name.
-    return open_task(config) if is_atari else GymTask(None, config)
+    return (
+        open_env(written) if is_atari else GymFactory(written["env"], written, {"version": version})
+    )

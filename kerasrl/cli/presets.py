@@ -2,12 +2,12 @@
 
 import argparse
 
-from kerasrl.agents import AGENTS
-from kerasrl.settings.files import presets_of, summary_of
+from kerasrl.agents.registry import AGENTS
+from kerasrl.config.files import presets_of, summary_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none."""
+    """Does nothing: the command has no arguments."""
 
 
 def run(args: argparse.Namespace) -> None:

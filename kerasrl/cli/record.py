@@ -1,21 +1,18 @@
-"""Film a trained policy playing one game."""
+"""Film a trained policy playing one episode."""
 
 import argparse
 import contextlib
-import dataclasses
 from pathlib import Path
 
 from kerasrl.atomic import require_replaceable, why_unwritable
 from kerasrl.cli.flags import add_settings
-from kerasrl.cli.playing import PlayConfig, add_model_arguments, open_player, playing
+from kerasrl.cli.playing import PlaySettings, add_model_arguments, open_player, playing
 from kerasrl.console import heartbeat, say
 from kerasrl.errors import InputError
-from kerasrl.policy.play import Tally, play
 from kerasrl.seeding import generator
 
 
-@dataclasses.dataclass(kw_only=True)
-class RecordConfig(PlayConfig):
+class RecordSettings(PlaySettings):
     overlay: str | None = playing(
         None,
         "Draw beside the game each action's Q-value or probability, or its return distribution.",
@@ -26,39 +23,43 @@ class RecordConfig(PlayConfig):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument("out", metavar="OUT.mp4|OUT.gif", type=Path, help="The file to write.")
-    add_settings(parser, RecordConfig)
+    add_settings(parser, RecordSettings)
 
 
 def run(args: argparse.Namespace) -> None:
-    from kerasrl.runs.overlay import Film, Overlay
-    from kerasrl.runs.video import SUFFIXES, Video, is_film
+    from kerasrl.video.encoder import SUFFIXES, VideoEncoder, is_own_video
+    from kerasrl.video.overlay import Overlay, OverlayCamera
 
     args.out = args.out.expanduser()
     if args.out.suffix.lower() not in SUFFIXES:
         raise InputError(f"{args.out} must end in {' or '.join(SUFFIXES)}.")
     if args.out.is_dir() or why_unwritable(args.out.parent):
         raise InputError(f"Cannot write {args.out}. Choose another name or folder.")
-    require_replaceable(args.out, is_film, "choose another name")
-    player = open_player(args, RecordConfig)
-    config, task = player.config, player.task
-    task.require_pictures()
+    require_replaceable(args.out, is_own_video, "choose another name")
+    player = open_player(args, RecordSettings)
+    settings, env_factory = player.settings, player.env_factory
+    env_factory.require_rendering()
     policy = player.load_policy()
+    from kerasrl.policy.play import EvaluationProgress, play  # it needs TensorFlow to have started
+
     overlay = (
-        Overlay(config.overlay, policy.info, list(policy.model.output)) if config.overlay else None
+        Overlay(settings.overlay, policy.info, list(policy.model.output))
+        if settings.overlay
+        else None
     )
     say(player.describe())
-    video = Video(args.out, task.pictures_per_second)
-    film = Film(video, overlay)
-    rng = generator(config.seed, "record")
-    tally = Tally(episodes=1)
-    how = {**player.choices(), "go_on": film.watch, "tally": tally}
+    video = VideoEncoder(args.out, env_factory.frames_per_second)
+    film = OverlayCamera(video, overlay)
+    rng = generator(settings.seed, "record")
+    progress = EvaluationProgress(episodes=1)
+    how = {**player.choices(), "go_on": film.watch, "progress": progress}
     try:
         with (
-            heartbeat(lambda: f"Filming: {tally.steps:,} steps"),
-            contextlib.closing(task.make(1, rng, camera=film)) as envs,
+            heartbeat(lambda: f"Filming: {progress.steps:,} steps"),
+            contextlib.closing(env_factory.make(1, rng, camera=film)) as envs,
         ):
-            (game,) = play(policy, envs, 1, rng, **how) or []
+            (episode,) = play(policy, envs, 1, rng, **how) or []
     except BaseException:
         video.abandon()
         raise
-    print(f"{args.out}: score {game.score:g} in {game.length:,} steps")
+    print(f"{args.out}: score {episode.score:g} in {episode.length:,} steps")

@@ -4,53 +4,68 @@ import argparse
 import datetime
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from kerasrl.agents import AGENTS, config_type
+from kerasrl.agents.agent import Agent
+from kerasrl.agents.registry import AGENTS, find_agent
 from kerasrl.cli.flags import add_settings, given_settings
+from kerasrl.config.run import RunSettings
+from kerasrl.config.setting import flag
+from kerasrl.config.settings import settings_of
 from kerasrl.console import expendable_output, format_score
 from kerasrl.errors import InputError
-from kerasrl.settings.fields import flag
-from kerasrl.settings.layers import read_layer
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    agents = parser.add_subparsers(dest="agent", metavar="AGENT", required=True)
-    for agent, summary in AGENTS.items():
-        labels = "".join(f" [{label}]" for _, label in config_type(agent).positional)
+def add_arguments(parser: argparse.ArgumentParser, words: Sequence[str] = ()) -> None:
+    """Adds a parser for each agent. `words` may name a user's agent or parts, which add flags."""
+    agents = parser.add_subparsers(
+        metavar="AGENT", required=True, help="One of these, or module:name."
+    )
+    chosen = words[0] if words else ""
+    own = {chosen: find_agent(chosen)} if ":" in chosen else {}
+    for name, agent in (AGENTS | own).items():
+        settings_type = _settings_type(agent, words[1:]) if name == chosen else agent.settings_type
+        labels = "".join(f" [{label}]" for _, label in settings_type.positional)
         trainer = agents.add_parser(
-            agent,
-            prog=f"kerasrl train {agent}",
-            help=summary,
-            usage=f"kerasrl train {agent}{labels} [--config PRESET_OR_FILE] [flags]",
-            description=f"Train by {summary}. Flags beat the config, which beats the defaults. "
-            "A SCHEDULE is a number, or step:value points such as 0:1,10%:0.05.",
+            name,
+            prog=f"kerasrl train {name}",
+            help=agent.summary,
+            usage=f"kerasrl train {name}{labels} [--config PRESET_OR_FILE] [flags]",
+            description=f"Train by {agent.summary}. Flags beat the config, which beats the "
+            "defaults. A SCHEDULE is a number, or step:value points such as 0:1,10%:0.05.",
         )
+        trainer.set_defaults(agent=agent, settings_type=settings_type)
         trainer.add_argument(
             "--config",
             metavar="PRESET_OR_FILE",
-            default="atari",
-            help="A preset (see kerasrl presets), a TOML file or an args.json. Default: atari.",
+            help="A preset (see kerasrl presets), a TOML file or an args.json.",
         )
-        for name, label in config_type(agent).positional:
-            trainer.add_argument(label, nargs="?", help=f"The same as {flag(name)}.")
-        add_settings(trainer, config_type(agent))
+        for setting, label in settings_type.positional:
+            trainer.add_argument(label, nargs="?", help=f"The same as {flag(setting)}.")
+        add_settings(trainer, settings_type)
+
+
+def _settings_type(agent: Agent, words: Sequence[str]) -> type[RunSettings]:
+    """Returns the agent's settings, with those of the parts that the flags or the config name."""
+    scanner = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in ("config", *(k for k, x in settings_of(agent.settings_type).items() if x.part)):
+        scanner.add_argument(flag(name), nargs="?")
+    parts = vars(scanner.parse_known_args(words)[0])
+    return agent.request(None, parts.pop("config"), parts).settings_type
 
 
 @expendable_output()
 def run(args: argparse.Namespace) -> None:
-    from kerasrl.agents.launch import launch, layered, read_config_file
-
-    given = given_settings(args, config_type(args.agent))
-    for name, label in config_type(args.agent).positional:
+    agent, given = args.agent, given_settings(args, args.settings_type)
+    for name, label in args.settings_type.positional:
         if (value := getattr(args, label)) is not None and given.setdefault(name, value) != value:
             raise InputError(f"{label} and {flag(name)} differ. Give one of them.")
-    kind = config_type(args.agent)
-    typed = read_layer(kind, given)
-    from_file = read_config_file(args.agent, args.config).layer_as_written(kind, typed)
-    said = layered(kind, from_file, typed)
-    folder = said.save_dir or os.environ.get("OPENAI_LOGDIR") or _new_folder(args.agent, said.env)
-    progress = launch(args.agent, None, args.config, {"save_dir": folder} | given)
+    written = args.settings_type(**agent.request(None, args.config, given).as_written())
+    folder = (
+        written.save_dir or os.environ.get("OPENAI_LOGDIR") or _new_folder(agent.name, written.env)
+    )
+    progress = agent.launch(agent.request(None, args.config, given | {"save_dir": folder}))
     print(f"Trained for {progress.step:,} steps in {progress.seconds:,.0f} s.")
     if evaluation := progress.evaluation:
         games, mean = len(evaluation.scores), format_score(evaluation.mean)

@@ -13,7 +13,7 @@ Call = Callable[[Sequence[Any]], list[tf.Tensor]]
 
 
 def direct_call(graph: Any) -> Call:
-    """A function from the arguments of a concrete function to its flattened outputs."""
+    """Returns a function from the arguments of a concrete function to its flattened outputs."""
     try:
         return _unchecked_call(graph)
     except (ImportError, AttributeError):

@@ -1,7 +1,6 @@
 """Which device TensorFlow computes on, and why a GPU goes unused."""
 
 import ctypes
-import os
 
 from kerasrl.errors import InputError, warn
 
@@ -31,11 +30,6 @@ def device_name() -> str:
     import tensorflow as tf
 
     return "GPU" if tf.config.list_logical_devices("GPU") else "CPU"
-
-
-def hide_gpus() -> None:
-    """For a new process that is to leave the GPUs alone. Call it before TensorFlow is imported."""
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def _why_gpu_is_unused() -> str | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -17,6 +18,7 @@ from kerasrl.errors import InputError, reason_of, warn
 Function = Callable[..., Any]
 
 _XLA_ALLOWED = contextvars.ContextVar("xla_allowed", default=True)
+_TRACING_FOR_XLA = contextvars.ContextVar("tracing_for_xla", default=False)
 # How TensorFlow reports an op that XLA lacks, and a compiler or libdevice that it cannot find.
 _XLA_ERRORS = (
     tf.errors.InvalidArgumentError,
@@ -31,13 +33,19 @@ _XLA_ERRORS = (
 @contextlib.contextmanager
 def xla_allowed(is_allowed: bool) -> Iterator[None]:
     """Applies `--xla` to the graphs that are made inside. Refuses it if XLA does not work here."""
-    token = _XLA_ALLOWED.set(is_allowed)
-    try:
+    with _set(_XLA_ALLOWED, is_allowed):
         if is_allowed:
             _require_working_xla()
         yield
+
+
+@contextlib.contextmanager
+def _set(variable: contextvars.ContextVar[bool], value: bool) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
     finally:
-        _XLA_ALLOWED.reset(token)
+        variable.reset(token)
 
 
 def is_xla_allowed() -> bool:
@@ -48,12 +56,13 @@ class Compiled:
     """`function` as a graph for the shapes of its first call. Arrays go in and arrays come out.
 
     With `xla` the whole graph is compiled, which suits small networks and small batches. If it
-    has an op that XLA lacks, it runs as an ordinary graph. With `is_chain` an ordinary graph's ops
-    start one by one from the calling thread, which is quicker if few could run side by side.
+    has an op that XLA lacks, it runs as an ordinary graph. With `single_threaded`, the ops of an
+    ordinary graph all start from the calling thread, which is quicker if few can run side by side.
     """
 
-    def __init__(self, function: Function, *, xla: bool, is_chain: bool = False) -> None:
-        self._function, self._xla, self._is_chain = function, xla and is_xla_allowed(), is_chain
+    def __init__(self, function: Function, *, xla: bool, single_threaded: bool = False) -> None:
+        self._function, self._single_threaded = function, single_threaded
+        self._xla = xla and is_xla_allowed()
         self._call: Call | None = None
         self._outputs: Any = None  # their structure
         self._thread = ThreadPoolExecutor(1)
@@ -62,7 +71,7 @@ class Compiled:
         return self._packed([output.numpy() for output in self._run(arguments)])
 
     def start(self, *arguments: Any, in_background: bool) -> "Future[list[tf.Tensor]]":
-        """Gives the outputs as one flat list of tensors, which stay on their device."""
+        """Returns the outputs as one flat list of tensors, which stay on their device."""
         if in_background and self._call:  # Keras is not made for tracing on two threads
             return self._thread.submit(self._call, arguments)
         return finished(self._run(arguments))
@@ -75,9 +84,11 @@ class Compiled:
     def _first_run(self, arguments: tuple[Any, ...]) -> list[tf.Tensor]:
         # AutoGraph would slow the start, and never reaches into a Keras model anyway.
         function = tf.function(self._function, jit_compile=self._xla, autograph=False)
-        graph = function.get_concrete_function(*map(tf.convert_to_tensor, arguments))
-        is_inline = self._is_chain and not self._xla and device_name() == "CPU"
-        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR" * is_inline):
+        with _set(_TRACING_FOR_XLA, self._xla):
+            graph = function.get_concrete_function(*map(tf.convert_to_tensor, arguments))
+        is_inline = self._single_threaded and not self._xla and device_name() == "CPU"
+        executor = "SINGLE_THREADED_EXECUTOR" if is_inline else ""
+        with tf.experimental.function_executor_type(executor):
             self._call, self._outputs = direct_call(graph), graph.structured_outputs
         try:
             return self._call(arguments)
@@ -96,19 +107,44 @@ class Compiled:
         return tf.nest.pack_sequence_as(self._outputs, flat)
 
 
+def compiled(function: Function, *, xla: bool = False) -> Function:
+    """Returns `function` as a graph that takes and returns NumPy arrays.
+
+    It is traced once for each combination of shapes and types, and a call costs far less than one
+    of `tf.function`. A Python float counts as a float32 array, so changing it traces nothing.
+
+    Args:
+        function: Takes tensors by position, and returns None, a tensor or a structure of them.
+        xla: Whether to compile it with XLA, which pays for networks without convolutions.
+    """
+    xla = xla and is_xla_allowed()
+    graph_for = functools.cache(lambda signature: Compiled(function, xla=xla))
+
+    def call(*arguments: Any) -> Any:
+        arrays = [np.asarray(x, np.float32 if type(x) is float else None) for x in arguments]
+        return graph_for(tuple((x.shape, x.dtype) for x in arrays))(*arrays)
+
+    return call
+
+
 def finished(outputs: list[tf.Tensor]) -> "Future[list[tf.Tensor]]":
     future: Future[list[tf.Tensor]] = Future()
     future.set_result(outputs)
     return future
 
 
-def fused(function: Function) -> Function:
-    """An island of XLA in an ordinary graph, for a chain of cheap element-wise ops.
+def xla_island(function: Function) -> Function:
+    """Returns an island of XLA in an ordinary graph, for a chain of cheap element-wise ops.
 
     On a CPU, convolutions are faster outside XLA and nearly everything else is faster inside.
     """
-    island: Function = tf.function(function, jit_compile=is_xla_allowed(), autograph=False)
-    return island
+    island = tf.function(function, jit_compile=is_xla_allowed(), autograph=False)
+
+    def call(*arguments: Any) -> Any:
+        # Nested in XLA, the gradient of a slice would have the graph compiled again at every call.
+        return (function if _TRACING_FOR_XLA.get() else island)(*arguments)
+
+    return call
 
 
 def _require_working_xla() -> None:

@@ -7,20 +7,24 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasrl.compute.graphs import fused
+from kerasrl.compute.graphs import xla_island
+from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.compute.variables import Variables, assign, filled_like
 from kerasrl.errors import InputError
 
 
 class Optimizer(abc.ABC):
-    variables: list[tf.Variable]  # its own state
+    """Updates a fixed list of weights. `variables` is its own state, which checkpoints save."""
+
+    variables: list[tf.Variable]
 
     @abc.abstractmethod
-    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None: ...
+    def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> None:
+        """Takes one step, given a gradient for each weight."""
 
 
 def clipped(gradients: Sequence[tf.Tensor], norm: tf.Tensor, max_norm: float) -> list[tf.Tensor]:
-    """Scaled so that their joint `norm` is at most `max_norm`, unless that is 0."""
+    """Scales gradients so that their joint `norm` is at most `max_norm`, unless that is 0."""
     if not max_norm:
         return list(gradients)
     scale = max_norm / tf.maximum(norm, max_norm)
@@ -32,13 +36,14 @@ class Adam(Optimizer):
 
     BETA_1, BETA_2 = 0.9, 0.999
 
-    def __init__(self, weights: Variables, epsilon: float) -> None:
+    def __init__(self, weights: Variables, epsilon: float = 1e-7) -> None:
         self._weights, self._epsilon = weights, epsilon
-        self._count = tf.Variable(0, dtype=tf.int64)
-        self._means, self._squares = filled_like(weights, 0.0), filled_like(weights, 0.0)
+        self._count = tf.Variable(0, dtype=tf.int64, name="adam_steps")
+        self._means = filled_like(weights, 0.0, "adam_mean")
+        self._squares = filled_like(weights, 0.0, "adam_square")
         self.variables = [self._count, *self._means, *self._squares]
 
-    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
+    def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> None:
         count = tf.cast(self._count.assign_add(1), tf.float32)
         powers = {"beta1_power": self.BETA_1**count, "beta2_power": self.BETA_2**count}
         for weight, mean, square, gradient in zip(
@@ -49,7 +54,7 @@ class Adam(Optimizer):
                 m=mean.handle,
                 v=square.handle,
                 grad=gradient,
-                lr=rate,
+                lr=learning_rate,
                 beta1=self.BETA_1,
                 beta2=self.BETA_2,
                 epsilon=self._epsilon,
@@ -62,21 +67,21 @@ class RMSProp(Optimizer):
 
     def __init__(self, weights: Variables, decay: float, epsilon: float, style: str) -> None:
         self._weights, self._decay, self._epsilon, self._style = weights, decay, epsilon, style
-        self.variables = filled_like(weights, 1.0 if style == "tf1" else 0.0)
+        self.variables = filled_like(weights, 1.0 if style == "tf1" else 0.0, "rmsprop_square")
 
-    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
-        fused(self._step)(gradients, rate)
+    def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> None:
+        xla_island(self._step)(gradients, learning_rate)
 
-    def _step(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
+    def _step(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> None:
         for weight, variable, gradient in zip(
             self._weights, self.variables, gradients, strict=True
         ):
             square = self._decay * variable + (1 - self._decay) * tf.square(gradient)
             variable.assign(square)
             if self._style == "torch":
-                weight.assign_sub(rate * gradient / (tf.sqrt(square) + self._epsilon))
+                weight.assign_sub(learning_rate * gradient / (tf.sqrt(square) + self._epsilon))
             else:
-                weight.assign_sub(rate * gradient / tf.sqrt(square + self._epsilon))
+                weight.assign_sub(learning_rate * gradient / tf.sqrt(square + self._epsilon))
 
 
 def optimizer_config(optimizer: keras.optimizers.Optimizer, own_rate: bool) -> dict[str, Any]:
@@ -93,6 +98,7 @@ def optimizer_config(optimizer: keras.optimizers.Optimizer, own_rate: bool) -> d
 class KerasOptimizer(Optimizer):
     """The user's own. With `own_rate` it keeps its learning rate or rate schedule."""
 
+    @default_keras_settings()
     def __init__(
         self, optimizer: keras.optimizers.Optimizer, weights: Variables, own_rate: bool
     ) -> None:
@@ -103,9 +109,9 @@ class KerasOptimizer(Optimizer):
         self._optimizer.build(self._mirrors)
         self.variables = [variable.value for variable in self._optimizer.variables]
 
-    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
+    def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> None:
         if not self._own_rate:
-            self._optimizer.learning_rate = rate
+            self._optimizer.learning_rate = learning_rate
         assign([mirror.value for mirror in self._mirrors], self._weights)
         self._optimizer.apply(gradients, self._mirrors)
         assign(self._weights, [mirror.value for mirror in self._mirrors])

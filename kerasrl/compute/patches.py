@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.compute.graphs import fused
+from kerasrl.compute.graphs import xla_island
 
 BLOCK = 4  # the first layer's stride, and the bytes in a word
 # oneDNN builds a kernel for each shape that it meets, so row counts are rounded up to this.
@@ -33,10 +33,10 @@ class DistinctPatches:
         self._windows = [(windows[0][0] // BLOCK, 1), *windows[1:]]  # the first is over blocks
 
     def __call__(self, weights: Sequence[tf.Tensor], frames: tf.Tensor) -> tf.Tensor:
-        """`weights` are each layer's kernel and bias. Gives [B, height, width, channels]."""
+        """Returns [B, height, width, channels]. `weights` are each layer's kernel and bias."""
         count, stack, side = frames.shape[0], frames.shape[1], frames.shape[2] // BLOCK
         words = tf.bitcast(tf.reshape(frames, [count, stack, side, BLOCK, side, BLOCK]), tf.int32)
-        blocks, keys = fused(self._blocks_and_keys)(words)
+        blocks, keys = xla_island(self._blocks_and_keys)(words)
         # `table` holds a layer's different outputs, and `rows` says which one each place has.
         table, rows = blocks, None
         for layer, (size, stride) in enumerate(self._windows):
@@ -56,7 +56,7 @@ class DistinctPatches:
         return tf.reshape(_take(table, rows), [count, side, side, table.shape[1]])
 
     def _blocks_and_keys(self, words: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        """The frames as squares of `BLOCK` pixels, and each layer's hash for each place."""
+        """Returns the frames as squares of `BLOCK` pixels, and each layer's hash for each place."""
         stack = words.shape[1]
         rng = np.random.default_rng(0)
 
@@ -77,14 +77,14 @@ class DistinctPatches:
 
 
 def _places(count: int, side: int, size: int, stride: int) -> np.ndarray:
-    """For each output of a convolution, the flat indices of its inputs: [outputs, size * size]."""
+    """Returns the flat indices of each convolution output's inputs: [outputs, size * size]."""
     grid = np.arange(count * side * side, dtype=np.int32).reshape(count, side, side)
     windows = np.lib.stride_tricks.sliding_window_view(grid, (size, size), axis=(1, 2))
     return windows[:, ::stride, ::stride].reshape(-1, size * size)
 
 
 def _distinct(keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """A place of each different key, and for each place the number of its key."""
+    """Returns one position of each distinct key, and for each position the number of its key."""
     different, rows = tf.unique(keys)
     padded = (tf.size(different) + ROWS - 1) // ROWS * ROWS
     last = tf.math.unsorted_segment_max(tf.range(keys.shape[0]), rows, padded)
@@ -93,7 +93,7 @@ def _distinct(keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 @tf.custom_gradient  # type: ignore[untyped-decorator]
 def _take(table: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """`tf.gather` with a dense gradient."""
+    """Works like `tf.gather`, but has a dense gradient."""
 
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, None]:
         return tf.math.unsorted_segment_sum(upstream, rows, tf.shape(table)[0]), None
@@ -102,7 +102,7 @@ def _take(table: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
 
 
 def _by_blocks(kernel: tf.Tensor) -> tf.Tensor:
-    """The first kernel, with its inputs in the order of a patch made of blocks."""
+    """Returns the first kernel, with its inputs in the order of a patch made of blocks."""
     size, _, stack, filters = kernel.shape
     split = tf.reshape(kernel, [size // BLOCK, BLOCK, size // BLOCK, BLOCK, stack, filters])
     return tf.transpose(split, [0, 2, 4, 1, 3, 5])

@@ -8,8 +8,9 @@ import keras
 
 @contextlib.contextmanager
 def in_bfloat16(layers: Sequence[keras.Layer]) -> Iterator[None]:
-    """Only for graphs traced inside, so that a saved model is plain float32 and runs anywhere.
+    """Makes layers compute in bfloat16.
 
+    Only for graphs traced inside, so that a saved model is plain float32 and runs anywhere.
     bfloat16 has the range of float32, so the loss needs no scaling.
     """
     policies = [layer.dtype_policy for layer in layers]

@@ -12,8 +12,9 @@ from kerasrl.errors import InputError
 
 
 def start_tensorflow(threads: int | None = None, threads_per_op: int | None = None) -> None:
-    """Environment variables that the user has set are left as they are.
+    """Imports TensorFlow quietly, and sets its threads.
 
+    Environment variables that the user has set are left as they are.
     If TensorFlow is running already, it keeps its threads.
     """
     verbose = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
@@ -39,7 +40,7 @@ def start_tensorflow(threads: int | None = None, threads_per_op: int | None = No
 
 
 def threads_in_use() -> int | None:
-    """TensorFlow's threads, or None if it was started by other code and chose for itself."""
+    """Returns TensorFlow's threads, or None if other code started it and it chose for itself."""
     import tensorflow as tf
 
     return tf.config.threading.get_inter_op_parallelism_threads() or None
@@ -47,7 +48,7 @@ def threads_in_use() -> int | None:
 
 @contextlib.contextmanager
 def _paused_collector() -> Iterator[None]:
-    """The import makes next to no garbage, and searching for it slows the start."""
+    """Pauses garbage collection, which slows an import that makes next to no garbage."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -59,7 +60,7 @@ def _paused_collector() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _held_back_stderr() -> Iterator[None]:
-    """TensorFlow's C++ side prints before it reads its log level. Show that only on failure."""
+    """Hides what TensorFlow prints before it reads its log level, unless the import fails."""
     sys.stderr.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile() as held:

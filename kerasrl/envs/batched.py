@@ -1,16 +1,17 @@
-"""Many games stepped as one, with stacked frames and whole-game scores."""
+"""Many environments stepped as one, with stacked frames and whole-episode scores."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from kerasrl.envs.backend import Backend, Spaces
+from kerasrl.envs.backend import Backend
 from kerasrl.errors import InputError, warn
+from kerasrl.specs import EnvSpec
 from kerasrl.state import State
 
 
-class Game(NamedTuple):
-    """A finished game."""
+class Episode(NamedTuple):
+    """A finished episode."""
 
     score: float  # unclipped, over all lives
     length: int  # in steps
@@ -19,38 +20,49 @@ class Game(NamedTuple):
 
     @property
     def level(self) -> float | None:
-        """Its sticky-action probability, if that is drawn for each game."""
+        """Its sticky-action probability, if that is drawn for each episode."""
         return getattr(self, "_level", None)
 
-    def on_level(self, level: float | None) -> "Game":
+    def on_level(self, level: float | None) -> "Episode":
         if level is None:
             return self
-        game = _GameOnLevel(*self)
-        game._level = level
-        return game
+        episode = _EpisodeOnLevel(*self)
+        episode._level = level
+        return episode
 
-    def moved(self, **fields: int) -> "Game":
-        """As `_replace`, which would drop the level."""
+    def moved(self, **fields: int) -> "Episode":
+        """Works like `_replace`, but keeps the level."""
         return self._replace(**fields).on_level(self.level)
 
 
-class _GameOnLevel(Game):
-    """The level is no fifth field, since callbacks may unpack a game into four names."""
+class _EpisodeOnLevel(Episode):
+    """The level is no fifth field, since callbacks may unpack an episode into four names."""
 
     _level: float
 
 
-class Step(NamedTuple):
-    """What followed one action in each environment. The three kinds of end never overlap."""
+class TimeStep(NamedTuple):
+    """What followed one action in each environment. Each array's first axis is the environments.
 
-    observations: np.ndarray  # to act on next; a new game's where one ended
-    last_observations: np.ndarray  # the same, but the ended game's last where one ended
-    rewards: np.ndarray  # unclipped
-    terminated: np.ndarray  # the game is over
-    truncated: np.ndarray  # the game was cut off by a time limit
-    life_lost: np.ndarray  # the game goes on with a life less
-    games: list[Game]
-    levels: np.ndarray | None = None  # of the games that the step was taken in
+    Attributes:
+        observations: To act on next. Where an episode ended, the first of the next one.
+        last_observations: The same, but where an episode ended, its last one.
+        rewards: To learn from, so clipped if `clip_rewards` is on.
+        terminated: Whether the episode is over.
+        truncated: Whether a time limit cut it off. Never true together with `terminated`.
+        terminals: Whether the return ends here: when terminated, and perhaps at a lost life.
+        episodes: The episodes that ended, with their true scores.
+        levels: The level of each episode that the step was taken in, with `levels`.
+    """
+
+    observations: np.ndarray
+    last_observations: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    terminals: np.ndarray
+    episodes: list[Episode]
+    levels: np.ndarray | None = None
 
     @property
     def ended(self) -> np.ndarray:
@@ -59,10 +71,15 @@ class Step(NamedTuple):
 
 
 class BatchedEnv:
-    """`send` starts a step and `receive` ends it, so other work can run in between.
+    """Several environments that step together, and restart by themselves.
 
-    Actions count from 0. A game's first stack repeats its first frame, as Gymnasium's does.
-    An `opening_action` takes the place of each game's first action.
+    An episode's first stack of frames repeats its first frame, as Gymnasium's does.
+
+    Attributes:
+        observations: The observations to act on, `[num_envs, *spec.shape]`.
+        spec: The shapes and types of observations and actions.
+        num_envs: The number of environments.
+        restarted: Whether resuming had to give up the episodes in progress.
     """
 
     observations: np.ndarray
@@ -71,52 +88,65 @@ class BatchedEnv:
     _lengths: np.ndarray
 
     def __init__(
-        self, backend: Backend, spaces: Spaces, num_envs: int, opening_action: int | None = None
+        self,
+        backend: Backend,
+        spec: EnvSpec,
+        num_envs: int,
+        *,
+        clip_rewards: bool = False,
+        terminal_on_life_loss: bool = False,
+        opening_action: int | None = None,
     ) -> None:
-        self._opening_action = opening_action
-        self.backend, self.spaces, self.num_envs = backend, spaces, num_envs
-        self.restarted = False  # whether `set_state` had to give up the games in progress
+        """An `opening_action` takes the place of each episode's first action."""
+        self.backend, self.spec, self.num_envs = backend, spec, num_envs
+        self._clip_rewards, self._terminal_on_life_loss = clip_rewards, terminal_on_life_loss
+        self._opening_action, self.restarted = opening_action, False
         self._steps = 0
-        self._start_games()
+        self._start_episodes()
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray) -> TimeStep:
+        """Takes one action in each environment. Discrete actions count from 0."""
         self.send(actions)
         return self.receive()
 
     def send(self, actions: np.ndarray) -> None:
-        # The native emulator hangs for ever on an action out of range.
-        limit = self.spaces.num_actions
-        if actions.shape != (self.num_envs,) or actions.min() < 0 or actions.max() >= limit:
-            raise ValueError(f"Expected {self.num_envs} actions in [0, {limit}), got {actions}.")
+        """Starts a step, which `receive` ends. Other work can run in between."""
+        # ALE's vector environment hangs for ever on an action out of range.
+        actions, spec = np.array(actions), self.spec.actions
+        if actions.shape != (self.num_envs, *spec.shape) or not spec.contains(actions):
+            raise ValueError(f"Expected {self.num_envs} of {spec}, got {actions}.")
         if self._opening_action is not None:
             actions = np.where(self._lengths, actions, self._opening_action)
-        self.backend.send(actions.astype(np.int64))
+        self.backend.send(actions)
 
-    def receive(self) -> Step:
+    def receive(self) -> TimeStep:
         raw = self.backend.receive()
         truncated = raw.truncated & ~raw.terminated
-        life_lost = ~(raw.terminated | truncated) & (raw.lives > 0) & (raw.lives < self._lives)
+        terminals = raw.terminated
+        if self._terminal_on_life_loss:
+            terminals = terminals | (~truncated & (raw.lives > 0) & (raw.lives < self._lives))
         self._lives = raw.lives
         self._scores += raw.rewards
         self._lengths += 1
         self._steps += self.num_envs
 
-        if self.spaces.stack:
+        if self.spec.stack:
             stacks = np.concatenate([self.observations[:, 1:], raw.frames[:, None]], axis=1)
         else:
             stacks = raw.frames
         last_stacks = stacks.copy() if raw.last_frames else stacks
-        games = []
+        episodes = []
         for index, last_frame in raw.last_frames.items():
-            last_stacks[(index, -1) if self.spaces.stack else index] = last_frame
+            last_stacks[(index, -1) if self.spec.stack else index] = last_frame
             stacks[index] = raw.frames[index]
             score, length = float(self._scores[index]), int(self._lengths[index])
             level = None if raw.levels is None else float(raw.levels[index])
-            games.append(Game(score, length, index, self._steps).on_level(level))
+            episodes.append(Episode(score, length, index, self._steps).on_level(level))
             self._scores[index] = self._lengths[index] = 0
         self.observations = stacks
-        ends = (raw.terminated, truncated, life_lost)
-        return Step(stacks, last_stacks, raw.rewards, *ends, games, raw.levels)
+        rewards = np.sign(raw.rewards) if self._clip_rewards else raw.rewards
+        ends = (raw.terminated, truncated, terminals)
+        return TimeStep(stacks, last_stacks, rewards, *ends, episodes, raw.levels)
 
     def get_state(self) -> State:
         return {
@@ -138,7 +168,7 @@ class BatchedEnv:
         self.observations, self._lives = state["observations"], state["lives"]
         self._scores, self._lengths, self._steps = state["scores"], state["lengths"], state["steps"]
         reached = self.backend.restore(state["backend"])
-        expected = self.observations[:, -1] if self.spaces.stack else self.observations
+        expected = self.observations[:, -1] if self.spec.stack else self.observations
         self.restarted = reached is not None and not np.array_equal(reached, expected)
         if self.restarted:
             warn(
@@ -146,14 +176,14 @@ class BatchedEnv:
                 "itself from the same seed and actions, or its version has changed. Starting new "
                 "episodes; the run will differ from one that was never stopped."
             )
-            self._start_games()
+            self._start_episodes()
 
     def close(self) -> None:
         self.backend.close()
 
-    def _start_games(self) -> None:
+    def _start_episodes(self) -> None:
         frames, self._lives = self.backend.reset()
-        stack = self.spaces.stack
+        stack = self.spec.stack
         self.observations = np.repeat(frames[:, None], stack, axis=1) if stack else frames
         self._scores = np.zeros(self.num_envs)
         self._lengths = np.zeros(self.num_envs, np.int64)

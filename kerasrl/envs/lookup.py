@@ -1,20 +1,30 @@
-"""From what the user names or passes to a task."""
+"""Opens the environment that the user has named or passed."""
 
-from collections.abc import Callable
+from kerasrl.config.environment import EnvSettings
+from kerasrl.config.layers import Layer
+from kerasrl.config.versions import SETTINGS_VERSION
+from kerasrl.envs.atari.factory import AtariFactory
+from kerasrl.envs.atari.names import find_game
+from kerasrl.envs.factory import EnvFactory, EnvSource
+from kerasrl.envs.gym.factory import GymFactory
 
-from kerasrl.envs.atari_task import AtariTask
-from kerasrl.envs.config import EnvConfig
-from kerasrl.envs.generic import Env
-from kerasrl.envs.gym_task import GymTask
-from kerasrl.envs.names import find_game
-from kerasrl.envs.task import Task
 
+def open_env(
+    written: Layer,
+    source: EnvSource | None = None,
+    defaults: Layer | None = None,
+    version: int = SETTINGS_VERSION,
+) -> EnvFactory:
+    """Returns a factory, whose `settings` are resolved against the environment.
 
-def open_task(config: EnvConfig, source: Env | Callable[[], Env] | None = None) -> Task:
-    """The task that `source`, or else `config.env`, stands for.
-
-    The settings of `config` that depend on the environment are filled in.
+    Args:
+        written: Values of `EnvSettings`. They beat what the environment or its name implies.
+        source: An environment, or a function that makes one, in place of the setting `env`.
+        defaults: Values that yield to what is implied.
+        version: The version of the settings' meaning.
     """
-    if source is None and (game := find_game(config.env)):
-        return AtariTask(game, config)
-    return GymTask(source, config)
+    defaults = {"version": version, **(defaults or {})}
+    name = EnvSettings(**defaults | written).env
+    if source is None and (game := find_game(name)):
+        return AtariFactory(game, written, defaults)
+    return GymFactory(name if source is None else source, written, defaults)

@@ -1,1 +1,28 @@
-"""Pure functions of tensors. B is the batch, A the actions, K the atoms or quantiles."""
+"""Losses as pure functions of tensors. Each returns one value for each sample of a batch.
+
+In shapes, B is the batch, A the actions, and K and J are atoms or quantiles.
+"""
+
+from kerasrl.losses.policy_gradient import approximate_kl, clipped_surrogate, policy_gradient_loss
+from kerasrl.losses.value_learning import (
+    bellman_targets,
+    categorical_kl,
+    conservative_penalty,
+    huber,
+    project,
+    quantile_huber,
+    select_actions,
+)
+
+__all__ = [
+    "approximate_kl",
+    "bellman_targets",
+    "categorical_kl",
+    "clipped_surrogate",
+    "conservative_penalty",
+    "huber",
+    "policy_gradient_loss",
+    "project",
+    "quantile_huber",
+    "select_actions",
+]

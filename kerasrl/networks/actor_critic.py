@@ -1,28 +1,32 @@
 """One torso under a policy head and a value head, with an optional LSTM between."""
 
-from collections.abc import Sequence
-
 import keras
 import tensorflow as tf
 from keras import ops
 
-from kerasrl.compute.variables import restore, values_of
-from kerasrl.envs.backend import Spaces
+from kerasrl.compute.keras_globals import default_keras_settings
+from kerasrl.networks.builder import NetworkBuilder
+from kerasrl.networks.distributions import distribution_for
 from kerasrl.networks.inputs import observation_input
-from kerasrl.networks.torsos import Builder
-from kerasrl.state import State
-
-POLICY_GAIN, VALUE_GAIN = 0.01, 1.0
+from kerasrl.state import State, restore_variables, values_by_name
 
 
 class ActorCritic:
-    """The recurrent state is one tensor, the LSTM's h and c side by side; of width 0 if none."""
+    """A policy and a value function that share a torso.
 
-    def __init__(
-        self, builder: Builder, hidden: Sequence[int], spaces: Spaces, lstm_size: int
-    ) -> None:
-        self._spaces, self.state_size = spaces, 2 * lstm_size
-        features = builder.hidden(builder.features(), hidden)
+    Its recurrent state is one tensor, the LSTM's h and c side by side; of width 0 without an LSTM.
+
+    Attributes:
+        weights: The variables to train.
+        distribution: The distribution of actions, whose parameters the network computes.
+        state_size: The width of the recurrent state.
+    """
+
+    @default_keras_settings()
+    def __init__(self, builder: NetworkBuilder, lstm_size: int = 0) -> None:
+        self.spec, self.state_size = builder.spec, 2 * lstm_size
+        self.distribution = distribution_for(builder.spec.actions)
+        features = builder.hidden(builder.torso(), builder.hidden_sizes)
         self.torso = builder.network(features)
         x = keras.Input(features.shape[1:])
         self._core = None
@@ -31,9 +35,9 @@ class ActorCritic:
             _, h, c = builder.lstm(lstm_size)(ops.expand_dims(x, 1), ops.split(state, 2, axis=1))
             self._core = keras.Model([x, state], [h, ops.concatenate([h, c], 1)], name="core")
             x = keras.Input((lstm_size,))
-        logits = builder.dense(x, spaces.num_actions, POLICY_GAIN)
-        value = ops.squeeze(builder.dense(x, 1, VALUE_GAIN), axis=1)
-        self._heads = keras.Model(x, [logits, value], name="heads")
+        parameters = self.distribution.build(builder, x)
+        value = ops.squeeze(builder.dense(x, 1, name="value"), axis=1)
+        self._heads = keras.Model(x, [parameters, value], name="heads")
         top = [
             *(self._core.trainable_weights if self._core else []),
             *self._heads.trainable_weights,
@@ -42,7 +46,7 @@ class ActorCritic:
         self.weights = self.torso.weights + self._top
 
     def step(self, observations: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """[B, ...], [B, state] -> logits [B, A], values [B] and the next state."""
+        """Returns the distribution's parameters [B, ...], the values [B] and the next state."""
         x = self.torso(self.torso.weights, observations)
         if self._core:
             x, state = self._core([x, state])
@@ -51,7 +55,13 @@ class ActorCritic:
     def unroll(
         self, observations: tf.Tensor, state: tf.Tensor, ended: tf.Tensor
     ) -> list[tf.Tensor]:
-        """[S, L, ...], [S, state], [S, L] -> logits [S * L, A] and values [S * L]."""
+        """Returns the parameters [S * L, ...] and the values [S * L] of S sequences of L steps.
+
+        Args:
+            observations: [S, L, ...].
+            state: [S, state_size], the state before each sequence.
+            ended: [S, L], whether an episode ended with a step, which resets the state.
+        """
         sequences, length = ended.shape
         x = self.torso(self.torso.weights, tf.reshape(observations, [-1, *observations.shape[2:]]))
         if core := self._core:
@@ -67,21 +77,21 @@ class ActorCritic:
             x = tf.reshape(tf.transpose(outputs, [1, 0, 2]), [sequences * length, -1])
         return list(self._heads(x))
 
+    @default_keras_settings()
     def policy_model(self) -> keras.Model:
-        """From `observation` to `action`, `logits` and `value`; with `state` in and out if any."""
-        inputs, outputs = {"observation": observation_input(self._spaces)}, {}
-        x = self.torso.body(self.torso.inputs(inputs["observation"]))
+        """Returns a model from `observation` to `action`, `logits` and `value`, and any `state`."""
+        inputs, outputs = {"observation": observation_input(self.spec)}, {}
+        x = self.torso.connect(inputs["observation"])
         if self._core:
             inputs["state"] = keras.Input((self.state_size,), name="state")
             x, outputs["state"] = self._core([x, inputs["state"]])
-        logits, value = self._heads(x)
-        action = ops.cast(ops.argmax(logits, axis=1), "int64") + self._spaces.first_action
-        outputs |= {"action": action, "logits": logits, "value": value}
+        parameters, value = self._heads(x)
+        outputs |= {**self.distribution.named_outputs(parameters), "value": value}
         return keras.Model(inputs, outputs, name="policy")
 
     def get_state(self) -> State:
-        return {"torso": self.torso.get_state(), "top": values_of(self._top)}
+        return {"torso": self.torso.get_state(), "top": values_by_name(self._top)}
 
     def set_state(self, state: State) -> None:
         self.torso.set_state(state["torso"])
-        restore(self._top, state["top"])
+        restore_variables(self._top, state["top"])

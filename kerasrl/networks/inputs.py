@@ -5,11 +5,11 @@ import numpy as np
 from keras import layers, ops
 
 from kerasrl.compute.keras_globals import default_keras_settings
-from kerasrl.envs.backend import Spaces
-from kerasrl.envs.task import Task
+from kerasrl.config.network import NetworkSettings
+from kerasrl.envs.factory import EnvFactory
 from kerasrl.errors import InputError
-from kerasrl.networks.config import NetworkConfig, image_layout
 from kerasrl.seeding import generator
+from kerasrl.specs import EnvSpec
 
 CALIBRATION_ENVS, CALIBRATION_STEPS = 2, 800
 CENTERED_BYTE_SCALE, STILL_WEIGHT = 32.0, 0.5
@@ -20,59 +20,59 @@ STATE_VARIANCE_FLOOR = 0.01
 WAVELENGTH, CHANGE_SCALE = 64, 8
 
 
-def observation_input(spaces: Spaces) -> keras.KerasTensor:
-    return keras.Input(spaces.shape, dtype=spaces.dtype, name="observation")
+def observation_input(spec: EnvSpec) -> keras.KerasTensor:
+    return keras.Input(spec.shape, dtype=spec.dtype, name="observation")
 
 
-def example_observations(spaces: Spaces) -> np.ndarray:
+def example_observations(spec: EnvSpec) -> np.ndarray:
     """Returns a few made-up observations, the same every time."""
-    rng, shape = generator(0, "examples"), (4, *spaces.shape)
-    if spaces.states:
-        return rng.integers(spaces.states.start, spaces.states.stop, shape)
-    largest = {"uint8": 255}.get(spaces.dtype, 2)
-    return (rng.random(shape) * largest).astype(spaces.dtype)
+    rng, shape = generator(0, "examples"), (4, *spec.shape)
+    if spec.states:
+        return rng.integers(spec.states.start, spec.states.stop, shape)
+    largest = {"uint8": 255}.get(spec.dtype, 2)
+    return (rng.random(shape) * largest).astype(spec.dtype)
 
 
 def scaled_inputs(
-    task: Task, config: NetworkConfig, seed: int, examples: np.ndarray | None
+    env_factory: EnvFactory, settings: NetworkSettings, seed: int, examples: np.ndarray | None
 ) -> keras.Model:
-    """Floats: [B, height, width, channels] for convolutions, else [B, features]."""
-    spaces = task.spaces
-    x = observation = observation_input(spaces)
-    is_ignored = spaces.states and task.config.settings_version == 1
-    scaling = "unit" if is_ignored else config.input_scaling
+    """Returns a model that scales observations to [B, height, width, channels] or [B, features]."""
+    spec = env_factory.spec
+    x = observation = observation_input(spec)
+    is_ignored = spec.states and env_factory.settings.version == 1
+    scaling = "unit" if is_ignored else settings.input_scaling
     if scaling == "unit":
-        x = _as_floats(x, spaces)
-        x = layers.Rescaling(1 / 255)(x) if spaces.dtype == "uint8" else x
+        x = _as_floats(x, spec)
+        x = layers.Rescaling(1 / 255)(x) if spec.dtype == "uint8" else x
     else:
-        seen = _random_play(task, seed) if examples is None else examples
+        seen = _random_play(env_factory, seed) if examples is None else examples
         if scaling == "expanded":
-            x = _expanded(x, seen, spaces)
+            x = _expanded(x, seen, spec)
         else:
-            frames = seen[:, -1] if spaces.stack else seen
-            x = _calibrated(_as_floats(x, spaces), frames, spaces, scaling)
-            x = _as_motion(x) if scaling == "motion" and spaces.stack > 1 else x
-    if config.torso == "mlp":
+            frames = seen[:, -1] if spec.stack else seen
+            x = _calibrated(_as_floats(x, spec), frames, spec, scaling)
+            x = _as_motion(x) if scaling == "motion" and spec.stack > 1 else x
+    if settings.torso == "mlp":
         x = layers.Flatten()(x)
     else:
-        layout = image_layout(spaces)
-        x = layers.Reshape((*layout.sides, -1))(layers.Permute([a + 1 for a in layout.axes])(x))
+        x = layers.Permute([axis + 1 for axis in spec.image_axes])(x)
+        x = layers.Reshape((*spec.image_size, -1))(x)
     return keras.Model(observation, x, name="inputs")
 
 
 @default_keras_settings()
-def unscaled_inputs(spaces: Spaces, torso: keras.Model) -> keras.Model:
-    """For the user's torso, which does its own scaling: just the type and shape it declares."""
-    x = observation = observation_input(spaces)
+def unscaled_inputs(spec: EnvSpec, torso: keras.Model) -> keras.Model:
+    """Returns a model that gives the user's torso the type and shape that it declares."""
+    x = observation = observation_input(spec)
     declared = getattr(torso, "inputs", None) if torso.built else None
     shape, dtype = (declared[0].shape[1:], declared[0].dtype) if declared else (None, "float32")
-    if spaces.states and shape in (None, (*spaces.shape, len(spaces.states))):
-        x = _one_hot(x, spaces)
-    elif shape == (1,) and not spaces.shape:
+    if spec.states and shape in (None, (*spec.shape, len(spec.states))):
+        x = _one_hot(x, spec)
+    elif shape == (1,) and not spec.shape:
         x = ops.expand_dims(x, 1)
-    elif shape is not None and not _fits(shape, spaces.shape):
+    elif shape is not None and not _fits(shape, spec.shape):
         raise InputError(
-            f"network takes inputs of shape {shape}, but observations have shape {spaces.shape}."
+            f"network takes inputs of shape {shape}, but observations have shape {spec.shape}."
         )
     return keras.Model(observation, layers.Identity(dtype=dtype)(ops.cast(x, dtype)), name="inputs")
 
@@ -83,21 +83,21 @@ def _fits(declared: tuple[int | None, ...], actual: tuple[int, ...]) -> bool:
     )
 
 
-def _one_hot(x: keras.KerasTensor, spaces: Spaces) -> keras.KerasTensor:
-    return ops.one_hot(x - spaces.states.start, len(spaces.states), dtype="float32")
+def _one_hot(x: keras.KerasTensor, spec: EnvSpec) -> keras.KerasTensor:
+    return ops.one_hot(x - spec.states.start, len(spec.states), dtype="float32")
 
 
-def _as_floats(x: keras.KerasTensor, spaces: Spaces) -> keras.KerasTensor:
-    return _one_hot(x, spaces) if spaces.states else ops.cast(x, "float32")
+def _as_floats(x: keras.KerasTensor, spec: EnvSpec) -> keras.KerasTensor:
+    return _one_hot(x, spec) if spec.states else ops.cast(x, "float32")
 
 
 def _calibrated(
-    x: keras.KerasTensor, frames: np.ndarray, spaces: Spaces, scaling: str
+    x: keras.KerasTensor, frames: np.ndarray, spec: EnvSpec, scaling: str
 ) -> keras.KerasTensor:
     is_bytes = frames.dtype == np.uint8
     floor = BYTE_VARIANCE_FLOOR if is_bytes else 1e-4
-    if spaces.states:
-        frames, floor = frames[:, None] == np.array(spaces.states), STATE_VARIANCE_FLOOR
+    if spec.states:
+        frames, floor = frames[:, None] == np.array(spec.states), STATE_VARIANCE_FLOOR
     if scaling == "standard":
         variance = frames.var(axis=0, dtype=np.float32) + floor
     else:
@@ -106,7 +106,7 @@ def _calibrated(
 
 
 def _as_motion(stack: keras.KerasTensor) -> keras.KerasTensor:
-    """The latest frame, and each change between frames.
+    """Returns the latest frame, and each change between frames.
 
     It says no more than the stack does. But there, what stands still is repeated in every frame,
     and drowns out the few pixels that move.
@@ -114,20 +114,20 @@ def _as_motion(stack: keras.KerasTensor) -> keras.KerasTensor:
     return ops.concatenate([stack[:, -1:] * STILL_WEIGHT, stack[:, 1:] - stack[:, :-1]], axis=1)
 
 
-def _expanded(x: keras.KerasTensor, seen: np.ndarray, spaces: Spaces) -> keras.KerasTensor:
-    """Each byte as its value, its place on a short wave, and its change from frame to frame.
+def _expanded(x: keras.KerasTensor, seen: np.ndarray, spec: EnvSpec) -> keras.KerasTensor:
+    """Returns each byte's value, its place on a short wave, and its change between frames.
 
-    Standardised, the few units that decide a game are a sliver of a byte's range. The wave and
+    Standardised, the few units that decide an episode are a sliver of a byte's range. The wave and
     the changes show them at full size.
     """
-    size = spaces.frame_shape[0]
+    size = spec.frame_shape[0]
 
     def expand(observations: keras.KerasTensor) -> keras.KerasTensor:
         frames = layers.Flatten()(ops.cast(observations, "float32"))
         latest = frames[:, -size:]
         phase = latest * (2 * np.pi / WAVELENGTH)
         parts = [latest, ops.sin(phase), ops.cos(phase)]
-        if spaces.stack:
+        if spec.stack:
             parts.append(ops.tanh((frames[:, size:] - frames[:, :-size]) / CHANGE_SCALE))
         return ops.concatenate(parts, axis=1)
 
@@ -147,11 +147,11 @@ def _normalized(
     return x
 
 
-def _random_play(task: Task, seed: int) -> np.ndarray:
+def _random_play(env_factory: EnvFactory, seed: int) -> np.ndarray:
     rng = generator(seed, "calibration")
-    envs = task.make(CALIBRATION_ENVS, rng, threads=CALIBRATION_ENVS)
+    envs = env_factory.make(CALIBRATION_ENVS, rng, threads=CALIBRATION_ENVS)
     try:
-        actions = rng.integers(task.spaces.num_actions, size=(CALIBRATION_STEPS, envs.num_envs))
+        actions = envs.spec.actions.sample(rng, CALIBRATION_STEPS, envs.num_envs)
         seen = [envs.step(row).observations for row in actions]
     finally:
         envs.close()

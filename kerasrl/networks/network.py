@@ -10,77 +10,92 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
-from kerasrl.compute.graphs import fused
+from kerasrl.compute.graphs import xla_island
 from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.compute.patches import BATCH_SIZES, DistinctPatches
 from kerasrl.compute.precision import in_bfloat16
-from kerasrl.compute.variables import restore, values_of
 from kerasrl.networks.shifts import shifted
-from kerasrl.state import State
+from kerasrl.state import State, restore_variables, values_by_name
 
 Weights = Sequence[tf.Tensor]
 
 
 class Network:
-    """`inputs` scales observations and has nothing to train; `body` has all the rest.
+    """The layers that a `NetworkBuilder` has built, called with any list of weights.
 
-    `features` is the body's last hidden layer, if that is not its output. `convolutions` are the
-    body's first layers, if they are to reuse patches.
+    Attributes:
+        inputs: A model that scales observations, and has nothing to train.
+        body: A model with all the other layers. Any inputs after its first take uniform noise.
+        weights: The body's trainable variables.
+        is_small: Whether it has no convolutions, which makes XLA the faster way to run it.
+        is_built_in: Whether its torso is built in, so that faster but stricter executors suit it.
     """
 
     def __init__(
         self,
         inputs: keras.Model,
         body: keras.Model,
-        features: keras.KerasTensor | None,
+        features: keras.KerasTensor,
         bfloat16_layers: Sequence[keras.Layer],
         convolutions: Sequence[keras.layers.Conv2D],
+        is_built_in: bool,
     ) -> None:
-        self._bfloat16_layers = bfloat16_layers
+        """`features` is the last hidden layer, and `convolutions` those that reuse patches."""
+        self._bfloat16_layers, self.is_built_in = bfloat16_layers, is_built_in
         self.inputs, self.body, self._features = inputs, body, features
         self.weights = [variable.value for variable in body.trainable_variables]
         self.is_small = not any(len(weight.shape) > 2 for weight in self.weights)
-        self._scale = fused(lambda observations: inputs(observations))  # noqa: PLW0108
+        self._scale = xla_island(lambda observations: inputs(observations))  # noqa: PLW0108
         self._patches = None
         if convolutions:
             self._patches = DistinctPatches(
                 [(c.kernel_size[0], c.strides[0]) for c in convolutions]
             )
-            self._rest = keras.Model(convolutions[-1].output, body.output)
+            self._rest = keras.Model([convolutions[-1].output, *body.inputs[1:]], body.output)
 
     def __call__(
-        self, weights: Weights, observations: tf.Tensor, offsets: tf.Tensor | None = None
+        self,
+        weights: Weights,
+        observations: tf.Tensor,
+        offsets: tf.Tensor | None = None,
+        seed: tf.Tensor | None = None,
     ) -> Any:
-        """`offsets` shift the images once scaled, since the mean frame fits only unshifted ones."""
+        """Returns the body's outputs. `offsets` shift the images, and `seed` draws the noise."""
         if self._patches and offsets is None and observations.shape[0] in BATCH_SIZES:
             split = len(weights) - len(self._rest.trainable_variables)
-            convolved = self._patches(weights[:split], observations)
-            return self._rest.stateless_call(weights[split:], [], convolved, training=False)[0]
-        scaled = self._scale(observations)
-        if offsets is not None:
-            scaled = fused(shifted)(scaled, offsets)
+            x = self._with_noise(self._patches(weights[:split], observations), seed)
+            constants = self._rest.non_trainable_variables
+            return self._rest.stateless_call(weights[split:], constants, x, training=False)[0]
+        x = self._scale(observations)
+        if offsets is not None:  # after scaling, since the mean frame fits only unshifted images
+            x = xla_island(shifted)(x, offsets)
         with in_bfloat16(self._bfloat16_layers):
-            outputs, _ = self.body.stateless_call(
-                weights, self.body.non_trainable_variables, scaled, training=False
-            )
-        return outputs
+            x, constants = self._with_noise(x, seed), self.body.non_trainable_variables
+            return self.body.stateless_call(weights, constants, x, training=False)[0]
+
+    def connect(self, observation: keras.KerasTensor) -> Any:
+        """Applies the layers to an input of another Keras model."""
+        return self.body(self._with_noise(self.inputs(observation)))
 
     @default_keras_settings()
     def features(self, observations: np.ndarray) -> np.ndarray:
-        """[B, ...] -> [B, features]. It is asked for rarely, so nothing is compiled."""
-        hidden = (
-            self.body if self._features is None else keras.Model(self.body.input, self._features)
-        )
+        """Returns the last hidden layer's outputs. It is rarely called, so not compiled."""
+        hidden = keras.Model(self.body.inputs, self._features)
         chunks = np.array_split(observations, -(-len(observations) // 64))
-        return np.concatenate([hidden(self.inputs(chunk), training=False) for chunk in chunks])
+        outputs = [hidden(self._with_noise(self.inputs(x)), training=False) for x in chunks]
+        return np.concatenate(outputs).reshape(-1, self._features.shape[-1])
 
     def acts_best_in_xla(self, batch_size: int) -> bool:
-        """oneDNN's convolutions beat XLA's, except on a batch of 1, where they take 100x longer."""
+        """Returns whether to act through XLA.
+
+        oneDNN's convolutions beat XLA's, except on a batch of 1, where they take 100x longer.
+        """
         return self.is_small or batch_size == 1
 
     def dense_layers(self) -> list[tuple[int, int | None]]:
-        """Where in `weights` each trainable dense layer has its kernel and its bias."""
+        """Returns where in `weights` each trainable dense layer has its kernel and its bias."""
         places = {id(variable): at for at, variable in enumerate(self.body.trainable_variables)}
         return [
             (places[id(layer.kernel)], places.get(id(layer.bias)))
@@ -89,13 +104,25 @@ class Network:
         ]
 
     def get_state(self) -> State:
-        return {"weights": values_of(self.inputs.weights + self.body.weights)}
+        return {"weights": values_by_name(self.inputs.weights + self.body.weights)}
 
     def set_state(self, state: State) -> None:
-        restore(self.inputs.weights + self.body.weights, state["weights"])
+        restore_variables(self.inputs.weights + self.body.weights, state["weights"])
         for layer in all_layers(self.inputs) + all_layers(self.body):
             if isinstance(layer, keras.layers.Normalization):
                 layer.finalize_state()  # it computes with constants made from its weights
+
+    def _with_noise(self, x: Any, seed: tf.Tensor | None = None) -> list[Any]:
+        """Returns `x` and the body's other inputs: random with a seed, else evenly spaced."""
+        inputs = [x]
+        for index, size in enumerate((noise.shape[1] for noise in self.body.inputs[1:]), 1):
+            if seed is None:
+                zeros = ops.zeros_like(keras.layers.Flatten()(x)[:, :1], "float32")
+                inputs.append(ops.add(zeros, (np.arange(size, dtype=np.float32) + 0.5) / size))
+            else:
+                own_seed = seed ^ [index, 0]
+                inputs.append(tf.random.stateless_uniform([x.shape[0], size], own_seed))
+        return inputs
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:

@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from kerasrl.compute.variables import filled_like
 from kerasrl.networks.network import Network, Weights
 
 INITIAL_SIGMA = 0.5
@@ -17,16 +18,13 @@ class NoisyLayers:
     def __init__(self, network: Network) -> None:
         self._layers = network.dense_layers()
         self._count = len(network.weights)
-        self.sigmas = [
-            tf.Variable(tf.fill(network.weights[place].shape, INITIAL_SIGMA / fan_in**0.5))
-            for kernel, bias in self._layers
-            for fan_in in [network.weights[kernel].shape[0]]
-            for place in (kernel, bias)
-            if place is not None
-        ]
+        self.sigmas = []
+        for kernel, bias in self._layers:
+            weights = [network.weights[index] for index in (kernel, bias) if index is not None]
+            self.sigmas += filled_like(weights, INITIAL_SIGMA / weights[0].shape[0] ** 0.5, "sigma")
 
     def draw(self, means_and_sigmas: Weights, seed: tf.Tensor) -> Weights:
-        """The network's weights with noise added. `seed` is two integers."""
+        """Returns the network's weights with noise added. `seed` is two integers."""
         weights = list(means_and_sigmas[: self._count])
         sigmas = iter(means_and_sigmas[self._count :])
         sizes = [size for kernel, _ in self._layers for size in weights[kernel].shape]

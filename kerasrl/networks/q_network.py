@@ -1,46 +1,122 @@
-"""A network with K outputs for each action, and the policy that is greedy on it."""
-
-from collections.abc import Sequence
+"""A torso and a head that rate each action, and the policy that is greedy on them."""
 
 import keras
-from keras import layers, ops
+import tensorflow as tf
+from keras import ops
 
-from kerasrl.envs.backend import Spaces
-from kerasrl.networks.heads.base import Head
+from kerasrl.compute.keras_globals import default_keras_settings
+from kerasrl.compute.variables import copies_of, move_towards
+from kerasrl.networks.builder import NetworkBuilder
+from kerasrl.networks.distributions import distribution_for
+from kerasrl.networks.heads import Head
 from kerasrl.networks.inputs import observation_input
-from kerasrl.networks.network import Network
-from kerasrl.networks.torsos import Builder
+from kerasrl.networks.network import Weights
+from kerasrl.networks.noisy import NoisyLayers
+from kerasrl.networks.shifts import draw_offsets
+from kerasrl.state import State, restore_variables, values_by_name
 
 
-def build_q_network(
-    builder: Builder,
-    hidden: Sequence[int],
-    num_actions: int,
-    head: Head,
-    *,
-    dueling: bool,
-    shared_streams: bool,
-) -> Network:
-    """Its outputs are [B, A, K]."""
-    split = len(hidden) - 1 if dueling and not shared_streams else len(hidden)
-    trunk = builder.hidden(builder.features(), hidden[:split])
+class QNetwork:
+    """A Q-network, as a function of its weights. A target network is just another list of them.
 
-    def stream(count: int) -> tuple[keras.KerasTensor, keras.KerasTensor]:
-        features = builder.hidden(trunk, hidden[split:])
-        outputs = builder.dense(features, count * head.size)
-        return features, layers.Reshape((count, head.size))(outputs)
+    Attributes:
+        weights: The variables to train.
+        head: The head.
+        model: The Keras layers, which the policy shares.
+        is_noisy: Whether it has noisy layers.
+        is_built_in: Whether it runs none of the user's code.
+    """
 
-    features, outputs = stream(num_actions)
-    if dueling:  # Wang et al., 2016
-        outputs = outputs + (stream(1)[1] - ops.mean(outputs, axis=1, keepdims=True))
-    return builder.network(outputs, features)
+    @default_keras_settings()
+    def __init__(
+        self,
+        builder: NetworkBuilder,
+        head: Head,
+        *,
+        dueling: bool = False,
+        shared_streams: bool = False,
+        noisy: bool = False,
+        averaged: bool = False,
+    ) -> None:
+        """Builds the network.
 
+        Args:
+            builder: From `Run.network_builder`.
+            head: What is predicted for each action.
+            dueling: Whether a state's value and the actions' advantages are predicted apart.
+            shared_streams: Whether those two share the last hidden layer.
+            noisy: Whether the dense layers have learned noise.
+            averaged: Whether the policy has weights of its own, which `update_average` moves.
+        """
+        self.head, self.spec, self.is_noisy = head, builder.spec, noisy
+        first_sizes, last_sizes = builder.hidden_sizes[:-1], builder.hidden_sizes[-1:]
+        with builder.seeded():
+            trunk = head.embed(builder, builder.hidden(builder.torso(), first_sizes))
+            features = builder.hidden(trunk, last_sizes)
+            outputs = head.build(builder, features, self.spec.actions.n)
+            if dueling:  # Wang et al., 2016
+                stream = features if shared_streams else builder.hidden(trunk, last_sizes, "value")
+                value = head.build(builder, stream, 1)
+                outputs = outputs + (value - ops.mean(outputs, axis=1, keepdims=True))
+        self.model = builder.network(outputs, features)
+        self.is_built_in = self.model.is_built_in and type(head).__module__ == Head.__module__
+        self._latest = copies_of(self.model.weights, "latest") if averaged else []
+        self._noise = NoisyLayers(self.model) if noisy else None
+        sigmas = self._noise.sigmas if self._noise else []
+        self.weights = (self._latest or self.model.weights) + sigmas
+        self._own_variables = self._latest + sigmas
 
-def greedy_model(network: Network, head: Head, spaces: Spaces) -> keras.Model:
-    """From `observation` to `action`, `q_values` and the head's own outputs."""
-    observation = observation_input(spaces)
-    outputs = network.body(network.inputs(observation))
-    q_values = head.q_values(outputs)
-    action = ops.cast(ops.argmax(q_values, axis=1), "int64") + spaces.first_action
-    named = {"action": action, "q_values": q_values, **head.named_outputs(outputs)}
-    return keras.Model({"observation": observation}, named, name="policy")
+    def __call__(
+        self,
+        observations: tf.Tensor,
+        weights: Weights | None = None,
+        seed: tf.Tensor | None = None,
+        shift: int = 0,
+    ) -> tf.Tensor:
+        """Returns the head's outputs, [B, A, K].
+
+        Args:
+            observations: A batch, as the environments give it.
+            weights: In place of `self.weights`.
+            seed: Two integers, from which all noise is drawn. Without it there is none.
+            shift: Images are shifted at random by up to this many pixels. It needs a seed.
+        """
+        weights = self._noisy(self.weights if weights is None else weights, seed)
+        offsets = draw_offsets(observations.shape[0], shift, seed) if shift else None
+        return self.model(weights, observations, offsets, seed)
+
+    def q_values(
+        self, observations: tf.Tensor, weights: Weights | None = None, seed: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """Returns the values to act on, [B, A]. Here `seed` serves noisy layers only."""
+        weights = self._noisy(self.weights if weights is None else weights, seed)
+        return self.head.q_values(self.model(weights, observations))
+
+    def update_average(self, fraction: tf.Tensor) -> None:
+        """Moves the policy's weights towards the trained ones, if the network is `averaged`."""
+        if self._latest:
+            move_towards(self.model.weights, self._latest, fraction)
+
+    @default_keras_settings()
+    def policy_model(self) -> keras.Model:
+        """Returns a model from `observation` to `action`, `q_values` and the head's outputs."""
+        observation = observation_input(self.spec)
+        outputs = self.model.connect(observation)
+        q_values = self.head.q_values(outputs)
+        action = distribution_for(self.spec.actions).mode(q_values)
+        named = {"action": action, "q_values": q_values, **self.head.named_outputs(outputs)}
+        return keras.Model({"observation": observation}, named, name="policy")
+
+    def get_state(self) -> State:
+        own = {"variables": values_by_name(self._own_variables), "head": self.head.get_state()}
+        return self.model.get_state() | own
+
+    def set_state(self, state: State) -> None:
+        self.model.set_state(state)
+        restore_variables(self._own_variables, state["variables"])
+        self.head.set_state(state["head"])
+
+    def _noisy(self, weights: Weights, seed: tf.Tensor | None) -> Weights:
+        if self._noise and seed is not None:
+            return self._noise.draw(weights, seed)
+        return weights[: len(self.model.weights)]

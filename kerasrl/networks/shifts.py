@@ -16,6 +16,6 @@ def shifted(images: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
 
 
 def draw_offsets(count: int, reach: int, seed: tf.Tensor) -> tf.Tensor:
-    """`[count, 2]` whole numbers from `-reach` to `reach`. `seed` is two integers."""
+    """Returns `[count, 2]` whole numbers from `-reach` to `reach`. `seed` is two integers."""
     own_seed = tf.random.fold_in(seed, 0)  # noisy layers draw from `seed` itself
     return tf.random.stateless_uniform([count, 2], own_seed, -reach, reach + 1, tf.int32)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from kerasrl import atomic
 from kerasrl.compute.keras_globals import default_keras_settings
-from kerasrl.policy.files import EXPORT_FILES, INFO_FILE
+from kerasrl.policy.metadata import EXPORT_FILES, INFO_FILE
 
 
 @default_keras_settings()

@@ -1,33 +1,19 @@
-"""Finding and reading a saved policy. What can be refused is refused before TensorFlow loads."""
+"""Loads a saved policy. What can be refused is refused before TensorFlow loads."""
 
-import json
 import os
-import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from kerasrl import atomic
 from kerasrl.compute.startup import start_tensorflow
 from kerasrl.errors import InputError, reason_of
+from kerasrl.policy.metadata import find_model, read_info
 
 if TYPE_CHECKING:
     from kerasrl.policy.policy import Policy
 
-FORMAT_VERSION = 1
-INFO_FILE = "policy.json"
-MODELS = ("final", "best")
-EXPORT_FILES = (
-    INFO_FILE,
-    "saved_model.pb",
-    "fingerprint.pb",
-    "variables/variables.index",
-    "variables/variables.data-00000-of-00001",
-)
-_INFO_KEYS = {"format_version", "agent", "observation_shape", "observation_dtype", "state_size"}
-
 
 def load(path: str | os.PathLike[str], model: str | None = None) -> "Policy":
-    """Load a policy from a run's folder or from one of its `.keras` files.
+    """Loads a policy from a run's folder or from one of its `.keras` files.
 
     Args:
         path: The folder or the file.
@@ -53,66 +39,3 @@ def load(path: str | os.PathLike[str], model: str | None = None) -> "Policy":
             f"Keras cannot load {file}: {reason} If the network has layers of your own, register "
             "them with keras.saving.register_keras_serializable and import them first."
         ) from error
-
-
-def find_model(path: Path, model: str | None) -> Path:
-    path = path.expanduser()
-    if model not in (None, *MODELS):
-        raise InputError(f"model must be final or best, not {model!r}.")
-    if path.is_file():
-        if model:
-            raise InputError(f"{path} is one model already. To choose, give the run's folder.")
-        return path
-    names = [f"{name}.keras" for name in ([model] if model else MODELS)]
-    for name in names:
-        if (path / name).is_file():
-            return path / name
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Give a run's folder or a .keras file.")
-    if not (path / "args.json").is_file() and not any(path.glob("*.keras")):
-        raise InputError(f"{path} is not a run's folder: it has no {' or '.join(names)}.")
-    raise InputError(
-        f"{path} has no {' or '.join(names)}. best.keras is written at each record evaluation, "
-        "and final.keras when training ends or is stopped."
-    )
-
-
-def read_info(file: Path) -> dict[str, Any]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            if archive.testzip():
-                raise zipfile.BadZipFile
-            info: dict[str, Any] = json.loads(archive.read(INFO_FILE))
-        is_newer = info["format_version"] > FORMAT_VERSION
-        if not is_newer and not info.keys() >= _INFO_KEYS:
-            raise KeyError
-    except PermissionError:
-        raise InputError(f"{file} may not be read by you.") from None
-    except Exception:  # noqa: BLE001 - zipfile and its decompressors each have errors of their own
-        raise InputError(f"{file} is damaged, or is not a policy that kerasrl saved.") from None
-    if is_newer:
-        raise InputError(f"{file} is in a newer format than this kerasrl reads. Upgrade kerasrl.")
-    return info
-
-
-def is_policy_file(path: Path) -> bool:
-    """Whether kerasrl wrote this `.keras` file."""
-    return bool(read_info(path))
-
-
-def is_export(directory: Path) -> bool:
-    """Whether kerasrl wrote this SavedModel."""
-    try:
-        return set(json.loads((directory / INFO_FILE).read_bytes())) >= _INFO_KEYS
-    except (ValueError, TypeError):
-        return False
-
-
-def require_free_for_export(directory: Path) -> None:
-    """An export goes to a new folder, or takes the place of an earlier one."""
-    atomic.recover(directory.resolve())
-    others = atomic.other_files(directory, EXPORT_FILES)
-    is_hidden = [any(part.startswith(".") for part in name.split("/")) for name in others]
-    if directory.is_file() or not all(is_hidden):
-        raise InputError(f"{directory} holds something other than a SavedModel. Choose a new name.")
-    atomic.require_replaceable(directory, is_export, "choose a new name")

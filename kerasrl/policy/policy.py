@@ -10,12 +10,17 @@ import keras
 import numpy as np
 
 from kerasrl import atomic
-from kerasrl.compute.graphs import Compiled, is_xla_allowed
-from kerasrl.envs.backend import cast_without_loss
-from kerasrl.envs.task import Task
+from kerasrl.compute.graphs import compiled
+from kerasrl.envs.factory import EnvFactory
 from kerasrl.errors import InputError
 from kerasrl.policy.export import export_saved_model
-from kerasrl.policy.files import FORMAT_VERSION, INFO_FILE, is_policy_file, require_free_for_export
+from kerasrl.policy.metadata import (
+    FORMAT_VERSION,
+    INFO_FILE,
+    is_policy_file,
+    require_free_for_export,
+)
+from kerasrl.specs import cast_without_loss
 
 
 class Policy:
@@ -29,12 +34,11 @@ class Policy:
 
     def __init__(self, model: keras.Model, info: dict[str, Any]) -> None:
         self.model, self.info = model, info
-        self._xla = is_xla_allowed()
-        self._graphs: dict[int, Compiled] = {}
+        self._predict = compiled(self._forward, xla=True)
         self._state: np.ndarray | None = None
 
     def act(self, observation: Any) -> Any:
-        """The best action: an int for one observation, an array for a batch.
+        """Returns the best action: an int for one observation, an array for a batch.
 
         A recurrent policy remembers what it has seen until `reset()`.
         """
@@ -46,11 +50,11 @@ class Policy:
         return int(outputs["action"][0]) if is_single else outputs["action"]
 
     def reset(self) -> None:
-        """Forget the game so far. Call it when an episode starts; it matters if recurrent."""
+        """Forgets the episode so far. Call it when an episode starts; it matters if recurrent."""
         self._state = None
 
     def predict(self, observations: Any, state: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        """All the outputs for a batch, named as in the SavedModel."""
+        """Returns all the outputs for a batch, named as in the SavedModel."""
         batch = self._checked(np.asarray(observations))
         inputs = [batch]
         if size := self.info["state_size"]:
@@ -60,13 +64,11 @@ class Policy:
                     f"The state has shape {inputs[1].shape}, but this batch needs "
                     f"{(len(batch), size)}. Call reset() when the batch changes."
                 )
-        if len(batch) not in self._graphs:
-            self._graphs[len(batch)] = Compiled(self._forward, xla=self._xla)
         constants = {name: np.array(c, np.float32) for name, c in self.info["constants"].items()}
-        return {**self._graphs[len(batch)](*inputs), **constants}
+        return {**self._predict(*inputs), **constants}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.keras` file that both `kerasrl.load` and Keras itself can read.
+        """Writes a `.keras` file that both `kerasrl.load` and Keras itself can read.
 
         An earlier policy is replaced, and any other file refused.
         """
@@ -81,7 +83,7 @@ class Policy:
                 archive.writestr(INFO_FILE, json.dumps(self.info, indent=2))
 
     def export(self, directory: str | os.PathLike[str]) -> None:
-        """Write a SavedModel that needs only TensorFlow. An earlier export is replaced."""
+        """Writes a SavedModel that needs only TensorFlow. An earlier export is replaced."""
         directory = Path(directory).expanduser()
         require_free_for_export(directory)
         export_saved_model(self.model, self.info, directory)
@@ -105,17 +107,18 @@ class Policy:
         return cast
 
 
-def policy_info(agent: str, task: Task, **own: Any) -> dict[str, Any]:
-    """The contents of `policy.json`. `own` is what the agent adds or changes."""
+def policy_info(agent: str, env_factory: EnvFactory, model: keras.Model) -> dict[str, Any]:
+    """Returns the contents of `policy.json`, for a policy that is evaluated without randomness."""
+    state = model.input.get("state")
     return {
         "format_version": FORMAT_VERSION,
         "agent": agent,
-        **task.protocol(),
-        "observation_shape": list(task.spaces.shape),
-        "observation_dtype": task.spaces.dtype,
-        "state_size": 0,
+        **env_factory.protocol(),
+        "observation_shape": list(env_factory.spec.shape),
+        "observation_dtype": env_factory.spec.dtype,
+        "state_size": 0 if state is None else state.shape[1],
+        "outputs": sorted(model.output),
         "constants": {},
         "eval_epsilon": 0.0,
         "eval_sample": False,
-        **own,
     }

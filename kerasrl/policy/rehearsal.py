@@ -15,7 +15,7 @@ _HOW_TO_MEND = (
 )
 
 
-def rehearse_saving(policy: Policy, observations: np.ndarray, *, will_be_saved: bool) -> None:
+def check_saving(policy: Policy, observations: np.ndarray, *, will_be_saved: bool) -> None:
     """Refuses a network that would end its run unsaved, and warns of one that would not load."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "untrained.keras")

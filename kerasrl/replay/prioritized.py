@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from kerasrl.replay.sum_tree import SumTree
-from kerasrl.replay.uniform import Replay
+from kerasrl.replay.uniform import ReplayBuffer
 from kerasrl.state import State
 
 
-class PrioritizedReplay(Replay):
+class PrioritizedReplayBuffer(ReplayBuffer):
     """Draws a transition in proportion to `(|error| + epsilon) ** alpha`.
 
     A new transition has the highest priority seen so far. Importance weights are scaled so that
@@ -39,8 +39,8 @@ class PrioritizedReplay(Replay):
         self._tree.set_all(state["priorities"])
         self.max_priority = state["max_priority"]
 
-    def adopt(self, state: State) -> None:
-        super().adopt(state)
+    def load_transitions(self, state: State) -> None:
+        super().load_transitions(state)
         self._tree.set_all(self.ready.astype(np.float64))
 
     def _draw(self, count: int, beta: float) -> tuple[np.ndarray, np.ndarray]:

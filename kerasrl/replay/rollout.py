@@ -10,7 +10,7 @@ class Rollout(NamedTuple):
 
     observations: np.ndarray
     states: np.ndarray  # recurrent state before each step; of width 0 if there is none
-    ended: np.ndarray  # the game ended with this step, so the state is cut after it
+    ended: np.ndarray  # the episode ended with this step, so the state is cut after it
     actions: np.ndarray
     log_probs: np.ndarray
     values: np.ndarray
@@ -30,7 +30,7 @@ class Rollout(NamedTuple):
         return self._replace(advantages=centered / (centered.std() + 1e-5))
 
     def explained_variance(self) -> float:
-        """1 if the values foretold the returns, 0 if no better than a constant."""
+        """Returns 1 if the values predict the returns, and 0 if no better than a constant."""
         variance = self.returns.var()
         return float(1 - (self.returns - self.values).var() / variance) if variance else 0.0
 
@@ -45,10 +45,11 @@ def generalized_advantages(
     gamma: float,
     gae_lambda: float,
 ) -> np.ndarray:
-    """GAE (Schulman et al., 2016), all [environments, steps].
+    """Returns advantages by GAE (Schulman et al., 2016). All arrays are [environments, steps].
 
-    A terminal has no future. A game that was only cut off has one, worth the `next_values` of its
-    last observation, but the next game's errors are not part of it.
+    A terminal has no future. An episode that was only cut off has one, worth the `next_values` of
+    its
+    last observation, but the next episode's errors are not part of it.
     """
     errors = rewards + gamma * next_values * ~terminals - values
     carried = gamma * gae_lambda * ~(terminals | ended)

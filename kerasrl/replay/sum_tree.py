@@ -25,7 +25,10 @@ class SumTree:
         return float(self._levels[-1].sum())
 
     def set(self, indices: np.ndarray, weights: np.ndarray | float) -> None:
-        """Of repeated indices the last one counts."""
+        """Sets the weights of leaves.
+
+        Of repeated indices the last one counts.
+        """
         if not np.all(np.isfinite(weights) & (np.asarray(weights) >= 0)):
             raise ValueError("A priority must be finite and not negative.")
         for level in self._levels:
@@ -39,7 +42,7 @@ class SumTree:
             weights = level.sum(axis=1)
 
     def find(self, shares: np.ndarray) -> np.ndarray:
-        """The leaf at each share, in [0, 1), of the total weight. Never one of weight 0."""
+        """Returns the leaf at each share, in [0, 1), of the total weight. Never one of weight 0."""
         if self.total <= 0:
             raise ValueError("There is nothing to sample.")
         remaining, rows = shares * self.total, np.arange(len(shares))

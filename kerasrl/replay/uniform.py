@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerasrl.envs.backend import Spaces
-from kerasrl.envs.batched import Step
+from kerasrl.envs.batched import TimeStep
+from kerasrl.specs import EnvSpec
 from kerasrl.state import State
 
 
@@ -21,10 +21,10 @@ class Batch(NamedTuple):
     weights: np.ndarray
 
 
-class Replay:
+class ReplayBuffer:
     """Each environment writes a ring of slots: a frame, and what the agent did on seeing it.
 
-    The newest slot of a ring, at its cursor, has a frame but no action yet. When a game is cut
+    The newest slot of a ring, at its cursor, has a frame but no action yet. When an episode is cut
     off, its last frame stays in such a slot for good, so that returns can bootstrap from it.
     A slot is `ready` to be sampled once its n-step return is known, and until a frame of its
     stack is overwritten.
@@ -35,7 +35,7 @@ class Replay:
     def __init__(
         self,
         capacity: int,
-        spaces: Spaces,
+        spec: EnvSpec,
         num_envs: int,
         rng: np.random.Generator,
         *,
@@ -43,18 +43,18 @@ class Replay:
         gamma: float = 0.99,
         keep_levels: bool = False,
     ) -> None:
-        self._spaces, self._rng, self._n_step = spaces, rng, n_step
-        self._stack = max(spaces.stack, 1)
+        self._spec, self._rng, self._n_step = spec, rng, n_step
+        self._stack = max(spec.stack, 1)
         self._powers = gamma ** np.arange(n_step + 1)
         self._envs = np.arange(num_envs)
-        self._length = _ring_length(capacity, spaces, num_envs, n_step)
+        self._length = _ring_length(capacity, spec, num_envs, n_step)
         slots = self._length * num_envs
-        self.frames = np.zeros((slots, *spaces.frame_shape), spaces.dtype)
-        self.actions = np.zeros(slots, np.int32)
+        self.frames = np.zeros((slots, *spec.frame_shape), spec.dtype)
+        self.actions = np.zeros((slots, *spec.actions.shape), spec.actions.dtype)
         self.rewards = np.zeros(slots, np.float32)
         self.terminal = np.zeros(slots, bool)  # the return ends with this slot's reward
         self.acted = np.zeros(slots, bool)
-        self.age = np.zeros(slots, np.uint8)  # earlier frames of the same game in the stack
+        self.age = np.zeros(slots, np.uint8)  # earlier frames of the same episode in the stack
         self.ready = np.zeros(slots, bool)
         self.written = np.zeros(num_envs, np.int64)  # frames so far, of each environment
         self.levels = np.zeros(slots if keep_levels else 0, np.float32)
@@ -62,30 +62,29 @@ class Replay:
         self._size = 0
 
     @staticmethod
-    def bytes_needed(capacity: int, spaces: Spaces, num_envs: int, n_step: int) -> int:
-        """Memory when full, with room for priorities and levels."""
-        frame = math.prod(spaces.frame_shape) * np.dtype(spaces.dtype).itemsize
-        return _ring_length(capacity, spaces, num_envs, n_step) * num_envs * (frame + 12 + 13)
+    def bytes_needed(capacity: int, spec: EnvSpec, num_envs: int, n_step: int) -> int:
+        """Returns the memory that it takes when full, with priorities and levels."""
+        frame = math.prod(spec.frame_shape) * np.dtype(spec.dtype).itemsize
+        return _ring_length(capacity, spec, num_envs, n_step) * num_envs * (frame + 12 + 13)
 
     @staticmethod
-    def dimensions_for(state: State, spaces: Spaces, n_step: int) -> tuple[int, int]:
-        """The capacity and `num_envs` of a replay that can `adopt` this state."""
+    def dimensions_for(state: State, spec: EnvSpec, n_step: int) -> tuple[int, int]:
+        """Returns the capacity and `num_envs` of a buffer that can hold this state."""
         num_envs = len(state["written"])
-        return len(state["ready"]) - num_envs * _ring_length(0, spaces, 1, n_step), num_envs
+        return len(state["ready"]) - num_envs * _ring_length(0, spec, 1, n_step), num_envs
 
     def __len__(self) -> int:
-        """The transitions that can be sampled."""
+        """Returns the number of transitions that can be sampled."""
         return self._size
 
     def begin(self, observations: np.ndarray) -> None:
-        """Start a new game in every environment. Games in progress count as cut off."""
+        """Starts a new episode in every environment. Games in progress count as cut off."""
         self._release_pending(self._envs)
         self._write(self._envs, observations, first=True)
 
-    def add(
-        self, actions: np.ndarray, rewards: np.ndarray, terminals: np.ndarray, step: Step
-    ) -> None:
-        """Record a step. `rewards` and `terminals` are as the learner should see them."""
+    def add(self, actions: np.ndarray, step: TimeStep) -> None:
+        """Records the action of each environment, and the `TimeStep` that followed."""
+        rewards, terminals = step.rewards, step.terminals
         slots = self._slots(self._envs, self.written - 1)
         self.actions[slots], self.rewards[slots] = actions, rewards
         self.terminal[slots], self.acted[slots] = terminals, True
@@ -102,14 +101,14 @@ class Replay:
         self._write(self._envs, step.observations, first=ended)
 
     def sample(self, batch_size: int, beta: float = 1.0) -> tuple[Batch, np.ndarray]:
-        """A batch drawn with replacement, and the slots that it came from."""
+        """Returns a batch drawn with replacement, and the slots that it came from."""
         if not self._size:
             raise ValueError("There is nothing to sample.")
         slots, weights = self._draw(batch_size, beta)
         return self.gather(slots, weights), slots
 
-    def peek(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Up to `count` different observations, without a trace on what is sampled later."""
+    def sample_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Returns up to `count` different observations. Later batches are not affected."""
         slots = rng.choice(np.flatnonzero(self.ready), min(count, self._size), replace=False)
         return self._observations(*np.divmod(slots, self._length))
 
@@ -133,7 +132,7 @@ class Replay:
         )
 
     def update_priorities(self, slots: np.ndarray, errors: np.ndarray) -> None:
-        """Uniform sampling has no use for them."""
+        """Does nothing: uniform sampling ignores priorities."""
 
     def metrics(self) -> dict[str, float]:
         return {}
@@ -143,11 +142,11 @@ class Replay:
         return {**arrays, "rng": self._rng.bit_generator.state}
 
     def set_state(self, state: State) -> None:
-        self.adopt(state)
+        self.load_transitions(state)
         self._rng.bit_generator.state = state["rng"]
 
-    def adopt(self, state: State) -> None:
-        """Take over the transitions of a replay, which may have had another `n_step` or `gamma`."""
+    def load_transitions(self, state: State) -> None:
+        """Loads the transitions of a buffer, which may have had another `n_step` or `gamma`."""
         for name in self._saved:
             setattr(self, name, state[name])
         self._size = int(self.ready.sum())
@@ -170,7 +169,7 @@ class Replay:
 
     def _observations(self, envs: np.ndarray, times: np.ndarray) -> np.ndarray:
         slots = self._slots(envs, times)
-        if self._spaces.stack:
+        if self._spec.stack:
             back = np.minimum(np.arange(self._stack)[::-1], self.age[slots][:, None])
             slots = self._slots(envs[:, None], times[:, None] - back)
         return self.frames.take(slots, axis=0)
@@ -180,26 +179,26 @@ class Replay:
         slots = self._slots(envs, times)
         older = np.minimum(self.age[self._slots(envs, times - 1)] + 1, self._stack - 1)
         self.age[slots] = np.where(first, 0, older)
-        self.frames[slots] = observations[:, -1] if self._spaces.stack else observations
+        self.frames[slots] = observations[:, -1] if self._spec.stack else observations
         self.acted[slots] = False
         self.written[envs] += 1
         # The oldest stack that reaches back to the overwritten frame is no longer whole.
         self._set_ready(self._slots(envs, times + self._stack - 1), False)
 
     def _release_pending(self, envs: np.ndarray) -> None:
-        """A return has ended, so the transitions that waited for more rewards are complete."""
+        """Marks as ready the transitions that were waiting for more rewards."""
         times = self.written[envs, None] - 1 - np.arange(self._n_step)
         slots = self._slots(envs[:, None], times).ravel()
         self._set_ready(slots[self.acted[slots]], True)
 
     def _set_ready(self, slots: np.ndarray, ready: bool) -> np.ndarray:
-        """Gives the slots that changed."""
+        """Returns the slots that changed."""
         changed: np.ndarray = slots[self.ready[slots] != ready]
         self.ready[changed] = ready
         self._size += len(changed) if ready else -len(changed)
         return changed
 
 
-def _ring_length(capacity: int, spaces: Spaces, num_envs: int, n_step: int) -> int:
-    """Room for the transitions, the oldest one's stack and the newest one's return."""
-    return -(-capacity // num_envs) + max(spaces.stack, 1) - 1 + n_step
+def _ring_length(capacity: int, spec: EnvSpec, num_envs: int, n_step: int) -> int:
+    """Returns the slots needed for the transitions, the oldest's stack and the newest's return."""
+    return -(-capacity // num_envs) + max(spec.stack, 1) - 1 + n_step

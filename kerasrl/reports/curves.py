@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerasrl.reports.records import Record
+from kerasrl.reports.records import RunRecord
 
 POINTS = 100
 WINDOW_SHARE, MAX_WINDOW = 0.1, 100
@@ -18,8 +18,8 @@ class Band(NamedTuple):
     high: np.ndarray
 
 
-def curve_of(run: Record, axis: str) -> tuple[np.ndarray, np.ndarray]:
-    """A trailing mean of training games; the evaluations, if the run played none."""
+def curve_of(run: RunRecord, axis: str) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a trailing mean of training games; the evaluations, if the run played none."""
     log = run.games if len(run.games.scores) else run.evaluations
     window = min(MAX_WINDOW, int(WINDOW_SHARE * len(run.games.scores)) + 1)
     ends = np.arange(1, len(log.scores) + 1)
@@ -29,8 +29,8 @@ def curve_of(run: Record, axis: str) -> tuple[np.ndarray, np.ndarray]:
     return x[is_last_at_x], means[is_last_at_x]
 
 
-def band_of(runs: Sequence[Record], axis: str) -> Band | None:
-    """The mean, lowest and highest of the runs, over the stretch that all of them cover."""
+def band_of(runs: Sequence[RunRecord], axis: str) -> Band | None:
+    """Returns the mean, lowest and highest of the runs, over the stretch that all of them cover."""
     curves = [curve for run in runs if len((curve := curve_of(run, axis))[0])]
     if not curves:
         return None

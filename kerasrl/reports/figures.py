@@ -35,7 +35,7 @@ _BANDS = (
 )
 
 
-class Picture(NamedTuple):
+class Chart(NamedTuple):
     name: str
     title: str
     caption: str
@@ -43,7 +43,7 @@ class Picture(NamedTuple):
     width: int  # on a page, in CSS pixels
 
 
-def pictures_of(study: Study) -> list[Picture]:
+def charts_of(study: Study) -> list[Chart]:
     pictures = []
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -52,7 +52,7 @@ def pictures_of(study: Study) -> list[Picture]:
                 png := io.BytesIO(), format="png", dpi=DPI, metadata={"Software": SOFTWARE}
             )
             width = round(105 * figure.get_figwidth())
-            pictures.append(Picture(name, title, caption, png.getvalue(), width))
+            pictures.append(Chart(name, title, caption, png.getvalue(), width))
     return pictures
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kerasrl import atomic
 from kerasrl.errors import InputError
-from kerasrl.reports.figures import SOFTWARE, pictures_of
+from kerasrl.reports.figures import SOFTWARE, charts_of
 from kerasrl.reports.page import page_of
 from kerasrl.reports.study import Study
 from kerasrl.reports.tables import HEADERS, tables_of
@@ -28,7 +28,7 @@ class ReportFiles:
             atomic.require_replaceable(self._folder / name, self._is_part, "choose another --out")
 
     def write(self, study: Study) -> None:
-        pictures, tables = pictures_of(study), tables_of(study)
+        pictures, tables = charts_of(study), tables_of(study)
         parts = {f"{picture.name}.png": picture.png for picture in pictures}
         parts |= {f"{table.name}.csv": table.as_csv() for table in tables}
         self._folder.mkdir(parents=True, exist_ok=True)

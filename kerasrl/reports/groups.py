@@ -4,11 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from kerasrl.agents import config_type
-from kerasrl.reports.records import Record
-from kerasrl.settings.fields import settings_of
-from kerasrl.settings.values import write_value
-from kerasrl.settings.versions import DEFAULT_EPISODE_STEPS
+from kerasrl.agents.registry import AGENTS
+from kerasrl.config.run import RunSettings
+from kerasrl.config.setting import Setting
+from kerasrl.config.settings import settings_of
+from kerasrl.config.values import write_value
+from kerasrl.config.versions import DEFAULT_EPISODE_STEPS, NOT_SETTINGS
+from kerasrl.reports.records import RunRecord
 
 # Of the settings that a resumed run may change, only these bear on its scores.
 _STILL_MATTER = {
@@ -24,10 +26,11 @@ _NEVER_MATTER = {"env", "seed", "gym_monitor"}
 Recipe = dict[str, Any]
 
 
-def name_groups(records: Sequence[Record]) -> None:
+def name_groups(records: Sequence[RunRecord]) -> None:
     """Sets each readable record's `group`."""
     known = [record for record in records if record.settings]
-    recipes = [_recipe(record.settings) for record in known]
+    keys = list(dict.fromkeys(key for record in known for key in record.settings))
+    recipes = [_recipe(record.settings, keys) for record in known]
     distinct = {_key(recipe): recipe for recipe in recipes}
     has_agents = len({recipe["agent"] for recipe in recipes}) > 1
     names: dict[str, str] = {}
@@ -43,10 +46,15 @@ def name_groups(records: Sequence[Record]) -> None:
         record.group = names[_key(recipe)]
 
 
-def _recipe(settings: dict[str, Any]) -> Recipe:
-    """A setting is None where it has no effect, or is newer than the run."""
-    recipe = {"agent": settings["agent"]}
-    for name, setting in settings_of(config_type(settings["agent"])).items():
+def _declared(agent: str) -> dict[str, Setting]:
+    """Returns the settings that are known without importing any code that a run names."""
+    return settings_of(AGENTS[agent].settings_type if agent in AGENTS else RunSettings)
+
+
+def _recipe(settings: dict[str, Any], keys: list[str]) -> Recipe:
+    """Returns what bears on a run's scores: None where it has no effect, or the run lacks it."""
+    recipe, declared = {"agent": settings["agent"]}, _declared(settings["agent"])
+    for name, setting in declared.items():
         if name in _STILL_MATTER or not (setting.may_change or name in _NEVER_MATTER):
             recipe[name] = settings.get(name)
             if setting.default is False and recipe[name] is None:
@@ -54,17 +62,17 @@ def _recipe(settings: dict[str, Any]) -> Recipe:
     recipe["max_episode_steps"] = recipe["max_episode_steps"] or DEFAULT_EPISODE_STEPS
     if recipe["level_seed"] == settings.get("seed"):
         recipe["level_seed"] = None
-    return recipe
+    return recipe | {k: settings.get(k) for k in keys if k not in (*declared, *NOT_SETTINGS)}
 
 
 def _key(recipe: Recipe) -> str:
-    settings = settings_of(config_type(recipe["agent"]))
+    settings = _declared(recipe["agent"])
     defaults = {name: write_value(s, s.default) for name, s in settings.items()}
     return json.dumps({k: defaults.get(k) if x is None else x for k, x in recipe.items()})
 
 
 def _telling_settings(recipes: list[Recipe]) -> list[str]:
-    """One that only came into effect through another is left out, unless it is needed."""
+    """Returns the settings that tell recipes apart, without those that only follow from them."""
 
     def count(names: list[str]) -> int:
         return len({json.dumps([recipe[name] for name in names]) for recipe in recipes})

@@ -7,14 +7,12 @@ from typing import Any
 import jinja2
 
 from kerasrl.console import format_score
-from kerasrl.reports.figures import Picture
+from kerasrl.reports.figures import Chart
 from kerasrl.reports.study import Study
 from kerasrl.reports.tables import Table, printable
 
 
-def page_of(
-    title: str, study: Study, pictures: Sequence[Picture], tables: Sequence[Table]
-) -> bytes:
+def page_of(title: str, study: Study, pictures: Sequence[Chart], tables: Sequence[Table]) -> bytes:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("kerasrl.reports", ""),
         autoescape=True,

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerasrl.agents import AGENTS
-from kerasrl.envs.human import reference_scores
-from kerasrl.envs.names import title_of
+from kerasrl.config.files import read_table
+from kerasrl.envs.atari.human_scores import reference_scores
+from kerasrl.envs.atari.names import title_of
 from kerasrl.errors import InputError
 from kerasrl.runs.folder import RunFolder, saved_step_of
 from kerasrl.runs.marker import MARKER, read_marker
-from kerasrl.runs.progress import RECENT_GAMES
+from kerasrl.runs.progress import RECENT_EPISODES
 from kerasrl.runs.status import read_status
-from kerasrl.settings.files import read_table
 
 _SIGNS_OF_A_RUN = {"args.json", "episodes.csv", "scores.txt", "checkpoints", MARKER}
 _PARTS_OF_A_RUN = {"checkpoints", "saved_model", "tensorboard", "videos", "wandb"}
@@ -32,7 +31,7 @@ EMPTY = Log(*np.empty((3, 0)))
 
 
 @dataclasses.dataclass
-class Record:
+class RunRecord:
     folder: Path
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     status: str = "damaged"
@@ -56,12 +55,12 @@ class Record:
             return None
         if len(self.evaluations.steps) and self.evaluations.steps[-1] >= self.last_step:
             return float(self.evaluations.scores[-1]), "last evaluation"
-        if len(last := self.games.scores[-RECENT_GAMES:]):
+        if len(last := self.games.scores[-RECENT_EPISODES:]):
             return float(last.mean()), "last training games"
         return None
 
 
-def read_records(places: Iterable[Path]) -> list[Record]:
+def read_records(places: Iterable[Path]) -> list[RunRecord]:
     folders: dict[Path, Path] = {}
     for place in places:
         if not place.is_dir():
@@ -90,12 +89,12 @@ def _runs_under(place: Path) -> list[Path]:
     return certain + [folder for folder in possible if folder not in above_runs]
 
 
-def _read(path: Path) -> Record:
-    record, marker, folder = Record(path), read_marker(path), RunFolder(path, to_write=False)
+def _read(path: Path) -> RunRecord:
+    record, marker, folder = RunRecord(path), read_marker(path), RunFolder(path, to_write=False)
     has_begun = folder.args.exists() or folder.has_results()
     try:
         settings = read_table(folder.args) if has_begun or not marker else marker["settings"]
-        if str(settings.get("agent")) not in AGENTS or type(settings.get("num_steps")) is not int:
+        if type(settings.get("agent")) is not str or type(settings.get("num_steps")) is not int:
             raise InputError(f"{folder.args} does not hold a run's settings.")
         # A sweep may have raised the target of a run that it has not come to yet.
         planned = marker.get("settings", {}).get("num_steps", 0)

@@ -24,29 +24,29 @@ class Estimate(NamedTuple):
 
 
 def interquartile_mean(scores: Scores) -> np.ndarray:
-    """The mean of the middle half of all runs of all games."""
+    """Returns the mean of the middle half of all runs of all games."""
     pooled = np.sort(np.concatenate(scores, axis=-1), axis=-1)
     cut = pooled.shape[-1] // 4
     return np.asarray(pooled[..., cut : pooled.shape[-1] - cut].mean(axis=-1))
 
 
 def median(scores: Scores) -> np.ndarray:
-    """Of the games' means."""
+    """Returns the median of the games' means."""
     return np.asarray(np.median([runs.mean(axis=-1) for runs in scores], axis=0))
 
 
 def mean(scores: Scores) -> np.ndarray:
-    """Of the games' means."""
+    """Returns the mean of the games' means."""
     return np.asarray(np.mean([runs.mean(axis=-1) for runs in scores], axis=0))
 
 
 def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
-    """For each threshold, the share of runs above it, averaged over games."""
+    """Returns for each threshold the fraction of runs above it, averaged over games."""
     return mean([runs[..., None, :] > thresholds[:, None] for runs in scores])
 
 
 def probability_of_improvement(scores: Scores, others: Scores) -> np.ndarray:
-    """That a run beats one of `others` on a game picked at random. A tie counts half."""
+    """Returns the chance that a run beats one of `others` on a random game. Ties count half."""
     wins = [
         (np.sign(ours[..., :, None] - theirs[..., None, :]).mean(axis=-1) + 1) / 2
         for ours, theirs in zip(scores, others, strict=True)
@@ -55,7 +55,7 @@ def probability_of_improvement(scores: Scores, others: Scores) -> np.ndarray:
 
 
 def estimate(statistic: Callable[..., np.ndarray], *groups: Scores) -> Estimate:
-    """With a percentile interval from the stratified bootstrap: runs are redrawn in each game."""
+    """Returns a statistic with its interval, from a bootstrap of the runs within each game."""
     rng = generator(0, "bootstrap")
 
     def redrawn(scores: Scores) -> Scores:

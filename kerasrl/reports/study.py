@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kerasrl.envs.human import human_normalized, reference_scores
-from kerasrl.envs.names import title_of
+from kerasrl.envs.atari.human_scores import human_normalized, reference_scores
+from kerasrl.envs.atari.names import title_of
 from kerasrl.reports import statistics
 from kerasrl.reports.groups import name_groups
-from kerasrl.reports.records import Record
+from kerasrl.reports.records import RunRecord
 from kerasrl.reports.statistics import Estimate, Scores, estimate
 
 AGGREGATES = {
@@ -23,10 +23,10 @@ THRESHOLDS = 101
 
 
 class Study:
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Sequence[RunRecord]) -> None:
         name_groups(records)
         self.records = records
-        self._runs: dict[tuple[str, str], list[Record]] = {}
+        self._runs: dict[tuple[str, str], list[RunRecord]] = {}
         for record in records:
             if record.settings:
                 self._runs.setdefault((record.group, record.game), []).append(record)
@@ -42,7 +42,7 @@ class Study:
         ]
         self.normalized_games = [game for game in self.shared_games if game in self.roms]
 
-    def runs(self, group: str, game: str) -> list[Record]:
+    def runs(self, group: str, game: str) -> list[RunRecord]:
         return self._runs.get((group, game), [])
 
     def finals(self, group: str, game: str) -> np.ndarray:
@@ -80,7 +80,7 @@ class Study:
 
     @functools.cached_property
     def improvements(self) -> dict[tuple[str, str], Estimate]:
-        """Every pair of groups, or with many groups each against the first."""
+        """Compares every pair of groups, or with many groups each against the first."""
         pairs = [(b, a) for a, b in itertools.combinations(self.compared, 2) if self.shared_games]
         if len(self.compared) > MAX_GROUPS_IN_PAIRS:
             pairs = pairs[: len(self.compared) - 1]
@@ -93,7 +93,7 @@ class Study:
         }
 
     def warnings(self) -> list[str]:
-        """All that a reader should know before trusting the figures."""
+        """Returns all that a reader should know before trusting the figures."""
         scored = [record for record in self.records if record.final]
         counts = {len(self.finals(g, game)) for g in self.compared for game in self.shared_games}
         seeds = [(run.group, run.game, str(run.settings.get("seed"))) for run in scored]

@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kerasrl.envs.human import human_normalized
+from kerasrl.envs.atari.human_scores import human_normalized
 from kerasrl.reports.study import Study
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@")
@@ -56,7 +56,7 @@ def tables_of(study: Study) -> list[Table]:
 
 
 def printable(text: str) -> str:
-    """Control characters, and bytes of a path that are no text, are spelled out."""
+    """Spells out control characters, and the bytes of a path that are not text."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

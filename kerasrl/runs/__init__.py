@@ -1,1 +1,1 @@
-"""Everything around a learning loop: the folder, checkpoints, logs, progress and evaluation."""
+"""What can be read of a run from outside: its folder, its status and its progress."""

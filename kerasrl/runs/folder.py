@@ -7,10 +7,10 @@ from pathlib import Path
 import filelock
 
 from kerasrl import atomic
+from kerasrl.config.files import read_table
+from kerasrl.config.versions import are_stored_settings
 from kerasrl.errors import InputError, warn
-from kerasrl.policy.files import EXPORT_FILES
-from kerasrl.settings.files import read_table
-from kerasrl.settings.versions import are_stored_settings
+from kerasrl.policy.metadata import EXPORT_FILES
 
 
 def checkpoint_name(step: int) -> str:
@@ -22,7 +22,7 @@ def is_checkpoint_name(name: str) -> bool:
 
 
 def checkpoints_in(run: Path) -> list[Path]:
-    """Oldest first."""
+    """Returns a run's checkpoints, oldest first."""
     return sorted(path for path in run.glob("checkpoints/*") if is_checkpoint_name(path.name))
 
 
@@ -70,7 +70,7 @@ class RunFolder:
         return str(self.path)
 
     def checkpoint_names(self) -> list[str]:
-        """Oldest first."""
+        """Returns the checkpoints' names, oldest first."""
         return [path.name for path in checkpoints_in(self.path)]
 
     def has_results(self) -> bool:
@@ -78,7 +78,7 @@ class RunFolder:
         return any(os.path.exists(path) for path in results)
 
     def result_places(self) -> list[Path]:
-        """The files that a remote copy has beside the checkpoints, in the order of writing."""
+        """Returns the files of a remote copy, beside checkpoints, in the order of writing."""
         single = [self.args, self.episodes, self.scores, self.learning_curve, self.best, self.final]
         return [*single, *(self.saved_model / name for name in EXPORT_FILES), self.status]
 
@@ -86,14 +86,14 @@ class RunFolder:
         return [path for path in self.result_places() if path.is_file()]
 
     def holds_stored_settings(self) -> bool:
-        """Whether a run has begun here, which makes the usual names in the folder its own."""
+        """Returns whether a run has begun here, which makes the usual names its own."""
         try:
             return are_stored_settings(read_table(self.args))
         except InputError:
             return False
 
     def require_no_foreign_files(self) -> None:
-        """For a folder in which no run has begun: refuse if a run would replace anything in it."""
+        """Refuses a place without a run, if a run would replace anything in it."""
         fix = "choose another --save-dir"
         films, profiles = self.videos.glob("game-*.mp4"), self.path.glob("profile-*.out")
         for path in (*self.result_places(), self._lock_file, *films, *profiles):
@@ -102,11 +102,11 @@ class RunFolder:
             atomic.require_replaceable(folder, Path.is_dir, fix)
 
     def is_in_use(self) -> bool:
-        """Whether a trainer has the folder now."""
+        """Returns whether a trainer has the folder now."""
         return is_locked(self._lock_file)
 
     def claim(self) -> None:
-        """Create and lock the folder. The system frees the lock however the process ends."""
+        """Creates and locks the folder. The system frees the lock however the process ends."""
         if self._lock:
             return
         try:

@@ -18,7 +18,7 @@ def write_marker(folder: Path, status: str, message: str, settings: dict[str, An
 
 
 def read_marker(folder: Path) -> dict[str, Any]:
-    """Empty if there is none that can be read: the run's own files then have the last word."""
+    """Returns the marker's contents, or nothing if it cannot be read."""
     try:
         marker = json.loads((folder / MARKER).read_bytes())
         is_whole = type(marker["settings"]["num_steps"]) is int and {"status", "message"} <= {

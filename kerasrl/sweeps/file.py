@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kerasrl.envs.suites import games_of
+from kerasrl.config.files import read_table
+from kerasrl.config.layers import normalized_key, read_layer
+from kerasrl.config.setting import group
+from kerasrl.config.settings import Settings
+from kerasrl.envs.atari.suites import games_of
 from kerasrl.errors import InputError
-from kerasrl.settings.fields import group
-from kerasrl.settings.files import read_table
-from kerasrl.settings.layers import read_layer, spelled
 
-MAX_CELLS = 50_000
+MAX_TRIALS = 50_000
 
 resource = group("Resources")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Resources:
+class Resources(Settings):
     cpus: int | None = resource(None, "Default: the run's threads.", minimum=1, maximum=1024)
     gpus: float | None = resource(None, "A fraction shares a GPU.", minimum=0, maximum=1)
     memory_gb: float | None = resource(None, "Default: estimated from the settings.", above=0)
@@ -33,7 +33,7 @@ class SweepFile:
     resources: Resources
 
     def points(self) -> Iterator[dict[str, Any]]:
-        """The grid's cells. The last key changes fastest."""
+        """Yields the grid's points. The last key changes fastest."""
         for values in itertools.product(*self.grid.values()):
             yield dict(zip(self.grid, values, strict=True))
 
@@ -53,8 +53,8 @@ def read_sweep(path: Path) -> SweepFile:
         if "save_dir" in grid:
             raise InputError("save_dir cannot be in [grid]: each run's folder is named for it.")
         grid = {name: _values(name, written) for name, written in grid.items()}
-        if (cells := math.prod(map(len, grid.values()))) > MAX_CELLS:
-            raise InputError(f"The grid has {cells:,} cells, over the limit of {MAX_CELLS:,}.")
+        if (trials := math.prod(map(len, grid.values()))) > MAX_TRIALS:
+            raise InputError(f"The grid has {trials:,} cells, over the limit of {MAX_TRIALS:,}.")
     except InputError as error:
         raise InputError(f"In {path}: {error}") from None
     return SweepFile(path, top, grid, Resources(**resources))
@@ -65,9 +65,11 @@ def _section(written: Any, where: str) -> dict[str, Any]:
         raise InputError(f"{where} must be a table of settings.")
     section: dict[str, Any] = {}
     for key, value in written.items():
-        if spelled(key) in section:
-            raise InputError(f"{spelled(key)} is given twice, under two spellings. Keep one.")
-        section[spelled(key)] = value
+        if normalized_key(key) in section:
+            raise InputError(
+                f"{normalized_key(key)} is given twice, under two spellings. Keep one."
+            )
+        section[normalized_key(key)] = value
     return section
 
 

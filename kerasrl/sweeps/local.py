@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from kerasrl.errors import InputError
 from kerasrl.machine import available_cores, available_memory
-from kerasrl.runs.signals import StopSignals
-from kerasrl.sweeps.board import Board
-from kerasrl.sweeps.cell import Cell, Outcome
-from kerasrl.sweeps.process import Training
+from kerasrl.signals import StopSignals
+from kerasrl.sweeps.process import TrialProcess
+from kerasrl.sweeps.status import SweepStatus
+from kerasrl.sweeps.trial import Outcome, Trial
 
 POLL_SECONDS = 0.5
 
 
 class Place(NamedTuple):
-    cell: Cell
+    trial: Trial
     gpu: str | None
 
 
@@ -30,71 +30,74 @@ class Machine:
         self._gpus = [gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
         self.taken: list[Place] = []
 
-    def require_room(self, cell: Cell) -> None:
-        if cell.memory > self._memory:
+    def require_room(self, trial: Trial) -> None:
+        if trial.memory > self._memory:
             raise InputError(
-                f"The run {cell.name} needs {cell.memory / 1e9:,.1f} GB of memory, and "
+                f"The run {trial.name} needs {trial.memory / 1e9:,.1f} GB of memory, and "
                 f"{self._memory / 1e9:,.1f} GB is available. Make it smaller, or use --ray."
             )
-        if cell.gpus and not self._gpus:
+        if trial.gpus and not self._gpus:
             raise InputError("[resources] asks for GPUs. List them in CUDA_VISIBLE_DEVICES.")
 
-    def take(self, cell: Cell) -> Place | None:
-        """A run that wants more cores than there are gets the machine to itself."""
-        cells = [cell, *(place.cell for place in self.taken)]
+    def take(self, trial: Trial) -> Place | None:
+        """Reserves room for a trial, if there is any.
+
+        A run that wants more cores than there are gets the machine to itself.
+        """
+        trials = [trial, *(place.trial for place in self.taken)]
         if self._jobs:
-            is_full = len(cells) > self._jobs
+            is_full = len(trials) > self._jobs
         else:
-            is_full = len(cells) > 1 and sum(each.cpus for each in cells) > self._cores
-        if is_full or sum(each.memory for each in cells) > self._memory:
+            is_full = len(trials) > 1 and sum(each.cpus for each in trials) > self._cores
+        if is_full or sum(each.memory for each in trials) > self._memory:
             return None
-        gpu = min(self._gpus, key=self._load) if cell.gpus else None
-        if gpu and self._load(gpu) + (cell.gpus or 0) > 1 + 1e-9:
+        gpu = min(self._gpus, key=self._load) if trial.gpus else None
+        if gpu and self._load(gpu) + (trial.gpus or 0) > 1 + 1e-9:
             return None
-        self.taken.append(Place(cell, gpu))
+        self.taken.append(Place(trial, gpu))
         return self.taken[-1]
 
     def _load(self, gpu: str) -> float:
-        return sum(place.cell.gpus or 0 for place in self.taken if place.gpu == gpu)
+        return sum(place.trial.gpus or 0 for place in self.taken if place.gpu == gpu)
 
 
 class LocalRunner:
-    def __init__(self, cells: Sequence[Cell], jobs: int | None) -> None:
+    def __init__(self, trials: Sequence[Trial], jobs: int | None) -> None:
         self._machine = Machine(jobs)
-        for cell in cells:
-            self._machine.require_room(cell)
+        for trial in trials:
+            self._machine.require_room(trial)
         self._ended: queue.SimpleQueue[tuple[Place, Outcome]] = queue.SimpleQueue()
-        self._running: dict[str, Training] = {}
+        self._running: dict[str, TrialProcess] = {}
 
-    def run(self, board: Board, signals: StopSignals) -> None:
-        waiting, is_stopping = board.to_do()[::-1], False
+    def run(self, status: SweepStatus, signals: StopSignals) -> None:
+        waiting, is_stopping = status.to_do()[::-1], False
         while waiting or self._machine.taken:
             if signals.received and not is_stopping:
                 waiting, is_stopping = [], True
-                for training in self._running.values():
-                    training.stop()
+                for process in self._running.values():
+                    process.stop()
             while waiting and (place := self._machine.take(waiting[-1])):
                 waiting.pop()
-                self._start(place, board)
+                self._start(place, status)
             with contextlib.suppress(queue.Empty):
                 place, outcome = self._ended.get(timeout=POLL_SECONDS)
                 self._machine.taken.remove(place)
-                self._running.pop(place.cell.name, None)
-                board.end(place.cell, outcome)
-            board.show()
+                self._running.pop(place.trial.name, None)
+                status.end(place.trial, outcome)
+            status.show()
 
-    def _start(self, place: Place, board: Board) -> None:
-        cell = place.cell
-        variables = {} if cell.gpus is None else {"CUDA_VISIBLE_DEVICES": place.gpu or ""}
+    def _start(self, place: Place, status: SweepStatus) -> None:
+        trial = place.trial
+        variables = {} if trial.gpus is None else {"CUDA_VISIBLE_DEVICES": place.gpu or ""}
         try:
-            training = Training(cell, board.folder(cell), variables)
+            process = TrialProcess(trial, status.folder(trial), variables)
         except OSError as error:
             self._ended.put((place, Outcome("failed", f"It cannot start: {error}.")))
             return
 
         def follow() -> None:
-            self._ended.put((place, training.follow(lambda step: board.note(cell.name, step))))
+            self._ended.put((place, process.follow(lambda step: status.note(trial.name, step))))
 
-        self._running[cell.name] = training
-        board.note(cell.name, 0)
+        self._running[trial.name] = process
+        status.note(trial.name, 0)
         threading.Thread(target=follow, daemon=True).start()

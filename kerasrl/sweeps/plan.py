@@ -9,28 +9,26 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from kerasrl.agents import AGENTS, config_type
-from kerasrl.agents.launch import read_config_file, settle
+from kerasrl.agents.agent import Agent
+from kerasrl.agents.registry import find_agent
+from kerasrl.config.files import presets_of, read_config, read_table
+from kerasrl.config.layers import Layer, setting_name
+from kerasrl.config.settings import settings_of
+from kerasrl.config.values import write_value
 from kerasrl.console import say
-from kerasrl.envs.task import Task
-from kerasrl.errors import InputError, did_you_mean
+from kerasrl.errors import InputError
 from kerasrl.machine import TENSORFLOW_BYTES
-from kerasrl.runs.checkpoints import require_resumable
-from kerasrl.runs.config import RunConfig
-from kerasrl.runs.folder import RunFolder
-from kerasrl.settings.fields import settings_of
-from kerasrl.settings.files import presets_of, read_config, with_fitting_edition
-from kerasrl.settings.layers import read_layer, to_json, true_name, unmet_needs
-from kerasrl.settings.values import write_value
-from kerasrl.sweeps.cell import Cell
+from kerasrl.runs.folder import RunFolder, saved_step_of
 from kerasrl.sweeps.file import SweepFile
+from kerasrl.sweeps.trial import Trial
+from kerasrl.training.request import ConfigSource, Experiment
 
 MAX_NAME = 120
 _PLAIN = re.compile(r"[A-Za-z0-9.-]+")
 
 
 class Planner:
-    """A setting is left out of the cells in which it has no effect, and twins are run once."""
+    """A setting is left out of the trials in which it has no effect, and equal trials run once."""
 
     def __init__(self, sweep: SweepFile, save_dir: Path) -> None:
         self._sweep, self._save_dir = sweep, save_dir
@@ -38,110 +36,95 @@ class Planner:
         self._unused: dict[str, str] = {}
         self._read_config = functools.cache(read_config)
 
-    def cells(self) -> list[Cell]:
-        cells: dict[str, Cell] = {}
+    def trials(self) -> list[Trial]:
+        trials: dict[str, Trial] = {}
         points = list(self._sweep.points())
         for point in points:
             try:
-                cell = self._cell(point)
+                trial = self._trial(point)
             except InputError as error:
                 shown = {k: v for k, v in point.items() if k != "save_azure_container"}
                 where = ", ".join(f"{key} = {value!r}" for key, value in shown.items())
                 raise InputError(
                     f"In {self._sweep.path}{where and f', with {where}'}: {error}"
                 ) from None
-            same = cell.resolved | {"save_dir": None, "remote": None, "agent": cell.agent}
-            cells.setdefault(json.dumps(same, sort_keys=True), cell)
+            same = trial.resolved | {"save_dir": None, "remote": None}
+            trials.setdefault(json.dumps(same, sort_keys=True), trial)
         for name in sorted(self._unused.keys() - self._used):
             raise InputError(
                 f"In {self._sweep.path}: {name} has no effect on any run: it needs "
                 f"{self._unused[name]}."
             )
-        name, count = collections.Counter(c.name.lower() for c in cells.values()).most_common(1)[0]
+        name, count = collections.Counter(c.name.lower() for c in trials.values()).most_common(1)[0]
         if count > 1:
             raise InputError(f"In {self._sweep.path}: two runs would share the folder {name}.")
-        if len(cells) < len(points):
-            say(f"{len(points) - len(cells)} cells repeat another's settings, and are left out.")
-        return list(cells.values())
+        if len(trials) < len(points):
+            say(f"{len(points) - len(trials)} cells repeat another's settings, and are left out.")
+        return list(trials.values())
 
-    def _cell(self, point: dict[str, Any]) -> Cell:
+    def _trial(self, point: dict[str, Any]) -> Trial:
         written = self._sweep.top | point
-        agent = str(written.pop("agent")).strip().lower()
-        if agent not in AGENTS:
-            raise InputError(f"agent is one of {', '.join(AGENTS)}.{did_you_mean(agent, AGENTS)}")
-        config = written.pop("config", "atari")
-        given = read_layer(config_type(agent), written)
-        # Most runs are named by the grid's values as they stand. One that has begun needs its own
-        # folder to be settled, if it is offline and its source has changed.
-        likely = self._save_dir / _name(point)
-        given["save_dir"] = str(likely if likely.is_dir() else self._save_dir)
-        return with_fitting_edition(
-            agent,
-            config,
-            lambda name, version: self._settled(
-                agent, self._config(agent, name), version, given, point
-            ),
-        )
+        reference = str(written.pop("agent")).strip()
+        agent = find_agent(reference)
+        config = self._config(agent.name, written.pop("config", None))
+        request = agent.request(None, config, written)
+        # A run's default is every core of its machine, which here it has to share.
+        cores = agent.settings_type.cores_setting
+        given = {cores: request.as_written().get(cores) or self._sweep.resources.cpus or 1}
+        given |= request.given
 
-    def _settled(
-        self,
-        agent: str,
-        source: dict[str, Any],
-        version: int,
-        given: dict[str, Any],
-        point: dict[str, Any],
-    ) -> Cell:
-        kind, file = config_type(agent), read_config_file(agent, source)
-        given = self._with_cores(agent, file.layer_as_written(kind, given), given)
-        config, task, _ = settle(kind, None, file, given, settings_version=version)
-        if config.save_azure_container:
+        # The folder's name depends on resolved values, which depend on what a run there has stored.
+        # Nearly always, it is named by the grid's values as they stand.
+        likely_name = _name(point)
+        experiment = self._resolve(agent, config, given, likely_name)
+        unused = {k: what for k, what in experiment.settings.unmet_needs().items() if k in given}
+        if (name := _name(_varied(experiment, point, unused))) != likely_name:
+            experiment = self._resolve(agent, config, given, name)
+        self._unused |= unused
+        self._used |= given.keys() - unused.keys()
+
+        settings, resolved = experiment.settings, experiment.to_json()
+        if settings.save_azure_container:
             raise InputError(
                 "save_azure_container holds one run, and a key. Use remote = "
                 '"az://CONTAINER/FOLDER", with the key in the environment.'
             )
-        unused = {name: what for name, what in unmet_needs(config).items() if name in given}
-        self._unused |= unused
-        self._used |= given.keys() - unused.keys()
-
-        name = _name(_varied(config, point, unused))
-        config.save_dir = str(self._save_dir / name)
-        if config.remote:
-            given["remote"] = config.remote = f"{config.remote.rstrip('/')}/{name}"
-        require_resumable(config, RunFolder(config.save_dir))
-        settings = {
-            key: write_value(settings_of(kind)[key], value)
-            for key, value in given.items()
-            if key not in unused and key != "save_dir"
-        }
-        return Cell(name, agent, source, settings, to_json(config), *self._resources(config, task))
-
-    def _resources(self, config: RunConfig, task: Task) -> tuple[int, float | None, int]:
-        """CPUs, GPUs and bytes."""
-        wanted, estimate = self._sweep.resources, config.memory(task).size + TENSORFLOW_BYTES
+        if settings.remote:
+            given["remote"] = resolved["remote"] = f"{settings.remote.rstrip('/')}/{name}"
+        declared = settings_of(type(settings))
+        arguments = {k: write_value(declared[k], x) for k, x in given.items() if k not in unused}
+        wanted, estimate = self._sweep.resources, agent.memory(settings).size + TENSORFLOW_BYTES
         memory = round(wanted.memory_gb * 1e9) if wanted.memory_gb else estimate
-        return wanted.cpus or config.cores(), wanted.gpus, memory
+        resources = (wanted.cpus or settings.cores(), wanted.gpus, memory)
+        return Trial(name, reference, config, arguments, resolved, *resources)
 
-    def _config(self, agent: str, name: Any) -> dict[str, Any]:
-        if not isinstance(name, str):
+    def _resolve(self, agent: Agent, config: ConfigSource, given: Layer, name: str) -> Experiment:
+        folder = RunFolder(self._save_dir / name, to_write=False)
+        has_begun = folder.holds_stored_settings() and (
+            folder.checkpoint_names() or folder.has_results()
+        )
+        request = agent.request(None, config, given | {"save_dir": folder.path})
+        return request.resolve(
+            read_table(folder.args) if has_begun else None, saved_step_of(folder.path)
+        )
+
+    def _config(self, agent: str, name: Any) -> str | dict[str, Any] | None:
+        if not isinstance(name, str | None):
             raise InputError("config must be a preset's name or the path of a file.")
+        if name is None or name in presets_of(agent):
+            return name
         beside = self._sweep.path.parent / name
-        is_beside = name not in presets_of(agent) and beside.is_file()
-        return self._read_config(agent, str(beside) if is_beside else name)
-
-    def _with_cores(
-        self, agent: str, from_file: dict[str, Any], given: dict[str, Any]
-    ) -> dict[str, Any]:
-        """A run's default is every core of its machine, which here it has to share."""
-        name = config_type(agent).cores_setting
-        return {name: from_file.get(name) or self._sweep.resources.cpus or 1} | given
+        return self._read_config(agent, str(beside) if beside.is_file() else name)
 
 
-def _varied(config: RunConfig, point: dict[str, Any], unused: Container[str]) -> dict[str, Any]:
-    """The grid's settings as resolved, which tell this cell from the others."""
-    values = to_json(config) | {"agent": config.agent, "config": point.get("config")}
-    if _letters(point.get("env", config.env)) != _letters(config.env):
+def _varied(
+    experiment: Experiment, point: dict[str, Any], unused: Container[str]
+) -> dict[str, Any]:
+    """Returns the grid's settings as resolved, which tell this trial from the others."""
+    values = experiment.to_json() | {"config": point.get("config")}
+    if _letters(point.get("env", values["env"])) != _letters(values["env"]):
         values["env"] = point["env"]  # such as ALE/Pong-v5, which says more than Pong
-    names = [true_name(type(config), key) or key for key in point]
+    names = [setting_name(type(experiment.settings), key) or key for key in point]
     return {name: values[name] for name in names if name not in unused}
 
 
@@ -150,7 +133,7 @@ def _letters(name: Any) -> str:
 
 
 def _name(point: dict[str, Any]) -> str:
-    """Safe in a path, a URL and a shell. A hash keeps apart what had to be simplified."""
+    """Returns a name that is safe in a path, a URL and a shell. A hash keeps near twins apart."""
     words = {
         key: x if isinstance(x, str) else json.dumps(x, default=str) for key, x in point.items()
     }

@@ -1,64 +1,73 @@
-"""A cell's training process, from outside. Each run has its own, so none can harm another."""
+"""A trial's process. Each has its own, so that none can harm another."""
 
-import contextlib
-import json
-import os
 import signal
-import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping
+from multiprocessing.connection import Connection
 from pathlib import Path
 
-from kerasrl.sweeps.cell import Cell, Outcome
+from kerasrl.agents.registry import find_agent
+from kerasrl.errors import InputError, TrainingError
+from kerasrl.processes import ChildProcess
+from kerasrl.runs.progress import Progress
+from kerasrl.signals import stop_for
+from kerasrl.sweeps.trial import Outcome, Trial
 
 LOG = "train.log"
+REPORT_SECONDS, EXIT_SECONDS = 1.0, 60.0
 
 
-class Training:
-    def __init__(self, cell: Cell, folder: Path, variables: Mapping[str, str] = {}) -> None:
+class TrialProcess:
+    def __init__(self, trial: Trial, folder: Path, variables: Mapping[str, str]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._log, self._was_stopped = folder / LOG, False
-        with self._log.open("ab") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", "kerasrl.sweeps.trainee"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env={**os.environ, **variables},
-                start_new_session=True,  # Ctrl-C is for the sweep, which passes it on
-            )
-        settings = cell.settings | {"save_dir": str(folder)}
-        job = {"agent": cell.agent, "config": cell.config, "settings": settings}
-        assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(json.dumps(job).encode() + b"\n")
-            self._process.stdin.flush()
+        self._log.touch()
+        self._process = ChildProcess(trial_main, trial, folder, variables=variables, log=self._log)
 
     def follow(self, on_step: Callable[[int], object]) -> Outcome:
-        """Wait for the end. If that is interrupted, the process loses its pipe and exits."""
-        process, error, is_finished = self._process, "", False
-        assert process.stdin and process.stdout
+        """Waits for the trial to end. If that is interrupted, the trial is killed."""
+        outcome, patience = None, 0.0
         try:
-            for message in map(json.loads, process.stdout):
-                error = message.get("error", error)
-                is_finished = message.get("finished", is_finished)
-                if "step" in message:
-                    on_step(message["step"])
-            status = process.wait()
+            for message in self._process.messages():
+                if isinstance(message, Outcome):
+                    outcome = message
+                else:
+                    on_step(message)
+            patience = EXIT_SECONDS
         finally:
-            with contextlib.suppress(BrokenPipeError), process.stdout:
-                process.stdin.close()
-        if is_finished:  # status 0 alone may come from an environment that calls exit()
-            return Outcome("finished")
-        if self._was_stopped and not error:
+            status = self._process.end(patience)
+        if outcome:  # status 0 alone may come from an environment that calls exit()
+            return outcome
+        if self._was_stopped:
             return Outcome("stopped")
         if status < 0 or status == 128 + signal.SIGTERM:
             return Outcome(
                 "failed", f"It was ended by signal {abs(status) % 128}.", was_killed=True
             )
-        return Outcome("failed", error or f"It exited with status {status}. See {self._log}.")
+        return Outcome("failed", f"It exited with status {status}. See {self._log}.")
 
     def stop(self) -> None:
-        """Ask it to save and exit."""
+        """Asks the trial to save and exit."""
         self._was_stopped = True
         self._process.terminate()
+
+
+def trial_main(parent: Connection, trial: Trial, folder: Path) -> None:
+    """Trains one trial. It sends step counts as it goes, and then an `Outcome`."""
+    signal.signal(signal.SIGTERM, lambda number, frame: stop_for(number))
+    reported_at = 0.0
+
+    def report(progress: Progress) -> None:
+        nonlocal reported_at
+        if time.monotonic() - reported_at > REPORT_SECONDS:
+            reported_at = time.monotonic()
+            parent.send(progress.step)
+
+    try:
+        agent, settings = find_agent(trial.agent), trial.settings | {"save_dir": folder}
+        agent.launch(agent.request(None, trial.config, settings), report)
+    except (InputError, TrainingError, OSError) as error:
+        parent.send(Outcome("failed", str(error)))
+        sys.exit(f"kerasrl: {error}")
+    parent.send(Outcome("finished"))

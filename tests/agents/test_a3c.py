@@ -9,15 +9,15 @@ import psutil
 import pytest
 
 from kerasrl import ConstantSchedule, TrainingError, a3c
-from kerasrl.agents.a3c.learner import LocalLearner
-from kerasrl.agents.a3c.shared import Shared, flatten
-from kerasrl.agents.actor_critic.actor import Actor
-from kerasrl.agents.actor_critic.learner import build_network, gradients_of
+from kerasrl.agents.a3c.learner import make_learner
+from kerasrl.agents.a3c.shared import SharedParameters, flatten
+from kerasrl.agents.actor_critic.losses import A2CLoss
+from kerasrl.checkpoints.archive import read_checkpoint
 from kerasrl.compute.graphs import Compiled
 from kerasrl.compute.variables import values_of
 from kerasrl.replay.rollout import Rollout
-from kerasrl.runs.archive import read_checkpoint
 from tests.support.envs import Chain, Faulty, Quitting
+from tests.support.parts import actor_critic, collector_of
 from tests.support.runs import (
     ROOT,
     checkpoints,
@@ -31,9 +31,9 @@ from tests.support.runs import (
 
 
 def test_shared_rmsprop_by_hand():
-    shared = Shared(2, 1)
+    shared = SharedParameters(2, 1)
     for _ in range(2):
-        shared.apply(np.array([10, 0], np.float32), rate=0.5, decay=0.99, epsilon=0.1)
+        shared.apply(np.array([10, 0], np.float32), learning_rate=0.5, decay=0.99, epsilon=0.1)
     assert shared.mean_squares == pytest.approx([1.99, 0])
     assert shared.weights == pytest.approx([-5 / 1.1**0.5 - 5 / 2.09**0.5, 0])
 
@@ -45,14 +45,12 @@ def test_a_plain_rate_falls_to_zero_and_no_further():
 
 def test_the_gradient_is_summed_then_clipped_then_decayed_except_on_biases():
     def gradient(**settings):
-        config, task = resolved("a3c", Chain(), hidden=[], num_envs=1, **settings)
-        network, rng = build_network(config, task, None), np.random.default_rng(0)
-        rollout, _ = Actor(config, network, task.make(1, rng), rng).collect()
-        mean = Compiled(lambda *x: gradients_of(network, config, Rollout(*x))[0], xla=False)(
-            *rollout
-        )
+        network, run = actor_critic("a3c", Chain(), hidden=[], num_envs=1, **settings)
+        rollout, _ = collector_of(network, run).collect()
+        loss = A2CLoss(run.settings.value_coef, run.settings.entropy_coef)
+        mean = Compiled(lambda *x: loss.gradients(network, Rollout(*x), {})[0], xla=False)(*rollout)
         return (
-            LocalLearner(config, network).gradient(rollout)[0],
+            make_learner(run.settings, network).gradient(rollout)[0],
             flatten(mean),
             values_of(network.weights),
         )
@@ -139,7 +137,8 @@ def test_resuming_restores_weights_statistics_and_count_and_evaluation_stalls_no
     a3c.learn(Chain(), num_steps=3005, **settings)
     assert saved_step("run") == 3005
     after = read_checkpoint(checkpoints("run")[-1])["model"]
-    np.testing.assert_allclose(after["network"]["top"][0], before["network"]["top"][0], atol=1e-4)
+    kernels = (model["network"]["top"]["logits/kernel:0"] for model in (after, before))
+    np.testing.assert_allclose(*kernels, atol=1e-4)
     assert (
         before["mean_squares"].any()
         and (after["mean_squares"] >= 0.989 * before["mean_squares"]).all()
@@ -225,6 +224,7 @@ def test_workers_get_what_the_user_s_script_registered_or_changed_and_see_no_gpu
     Path("script.py").write_text(SCRIPT)
     result = python("script.py", CUDA_VISIBLE_DEVICES="0")
     assert result.out.split() == ["2.0", "6.0"], result.err
+    assert "Overriding environment" not in result.err
 
 
 def test_several_workers_learn_cartpole():

@@ -4,12 +4,11 @@ import pytest
 import tensorflow as tf
 
 import kerasrl
-from kerasrl.agents.actor_critic.actor import Actor
-from kerasrl.agents.actor_critic.learner import build_network, gradients_of
+from kerasrl.agents.actor_critic.losses import PPOLoss
 from kerasrl.compute.variables import assign
 from kerasrl.replay.rollout import Rollout
 from tests.support.envs import Chain, Recall, Treadmill
-from tests.support.runs import resolved
+from tests.support.parts import actor_critic, collector_of
 
 SMALL = {"hidden": [16], "eval_freq": 0, "quiet": True, "lr": "0:0.01,100%:0"}
 TINY = {
@@ -97,14 +96,14 @@ def test_cartpole_reaches_475(agent):
 
 
 def recurrent_rollout():
-    config, task = resolved(
+    network, run = actor_critic(
         "a2c", Recall(), hidden=[8], use_lstm=True, lstm_size=6, num_envs=5, rollout_steps=8
     )
-    network, rng = build_network(config, task, None), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     assign(
         network.weights, [rng.normal(size=w.shape).astype(np.float32) / 2 for w in network.weights]
     )
-    actor = Actor(config, network, task.make(5, rng), rng)
+    actor = collector_of(network, run)
     actor.collect()
     return network, actor.collect()[0]
 
@@ -146,22 +145,22 @@ def test_a_cut_off_game_bootstraps_from_its_own_last_observation():
             _, *rest = super().step(action)
             return np.array([1 + self.time], np.float32), *rest
 
-    config, task = resolved("a2c", Clock(2), hidden=[], gamma=0.5, num_envs=1, rollout_steps=3)
-    network, rng = build_network(config, task, None), np.random.default_rng(0)
+    network, run = actor_critic("a2c", Clock(2), hidden=[], gamma=0.5, num_envs=1, rollout_steps=3)
     head_weights(network, 1)[0].assign([[4.0]])  # the value is 4 times the observation
-    rollout, _ = Actor(config, network, task.make(1, rng), rng).collect()
+    rollout, _ = collector_of(network, run).collect()
     assert rollout.returns.tolist() == [[1 + 0.5 * 7, 1 + 0.5 * 12, 1 + 0.5 * 8]]
 
 
 def test_the_loss_s_terms_are_labelled_and_weighted():
-    config, task = resolved("ppo", Chain(), hidden=[], value_coef=0.25, entropy_coef=0.5)
-    network = build_network(config, task, None)
+    network, run = actor_critic("ppo", Chain(), hidden=[])
     assign(network.weights, [np.zeros(w.shape, np.float32) for w in network.weights])
     head_weights(network, 2)[1].assign(np.log([3, 1], dtype=np.float32))
     numbers = [np.array([[x]], np.float32) for x in (np.log(0.5), 0, 2, 3)]
     first = [np.zeros((1, 1), np.int64), np.zeros((1, 1, 0), np.float32), np.zeros((1, 1), bool)]
     batch = Rollout(*map(tf.constant, [*first, first[0], *numbers]))
-    gradients, metrics = gradients_of(network, config, batch, tf.constant(0.2))
+    gradients, metrics = PPOLoss(0.25, 0.5, run.settings.clip).gradients(
+        network, batch, {"clip": 0.2}
+    )
     expected = {"policy_loss": -2.4, "value_loss": 9, "entropy": 0.5623, "clip_fraction": 1}
     assert {k: float(v) for k, v in metrics.items()} == pytest.approx(
         expected | {"approx_kl": 0.0945}, abs=1e-4

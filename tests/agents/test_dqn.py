@@ -11,29 +11,22 @@ import psutil
 import pytest
 from gymnasium import spaces
 
-from kerasrl import InputError, PiecewiseSchedule, TrainingError, dqn
-from kerasrl.agents.dqn.exploration import EpsilonGreedy, ParameterNoise, kl_threshold
-from kerasrl.agents.dqn.learner import Learner
+from kerasrl import InputError, PiecewiseSchedule, QNetwork, TrainingError, dqn
+from kerasrl.agents.dqn.explorers import kl_threshold
+from kerasrl.agents.dqn.learner import QLearner
 from kerasrl.compute.variables import assign, values_of
 from kerasrl.replay.uniform import Batch
 from tests.support.envs import Chain, Faulty, Lottery, Noise, Treadmill, envs_of
-from tests.support.runs import TINY_DQN, resolved, saved_step
+from tests.support.parts import explorer_of, q_learner
+from tests.support.runs import LEARNS_VALUES, TINY_DQN, resolved, saved_step
 
 HEADS = {
     "scalar": {"head": "scalar"},
     "categorical": {"head": "categorical", "nb_atoms": 13, "vmin": 0, "vmax": 3},
     "quantile": {"head": "quantile", "nb_atoms": 8, "kappa": 0},
+    "implicit_quantile": {"head": "implicit_quantile", "nb_atoms": 8, "kappa": 0},
 }
 EACH_HEAD = pytest.mark.parametrize("head", HEADS.values(), ids=HEADS)
-LEARNS_VALUES = TINY_DQN | {
-    "gamma": 0.5,
-    "num_steps": 4000,
-    "num_envs": 4,
-    "batch_size": 64,
-    "replay_buffer_size": 4000,
-    "exploration": 1,
-    "lr": "0:0.02,100%:0",
-}
 
 
 @EACH_HEAD
@@ -44,8 +37,9 @@ LEARNS_VALUES = TINY_DQN | {
         {"dueling": True, "prioritized": True, "layer_norm": True, "average_updates": 20},
         {"noisy": True, "exploration": 0.5},
         {"param_noise": True, "overlap": True},
+        {"target_tau": 0.1, "target_update_freq": None, "boltzmann": 1, "exploration": None},
     ],
-    ids=["plain", "dueling", "noisy", "param_noise"],
+    ids=["plain", "dueling", "noisy", "param_noise", "soft_and_boltzmann"],
 )
 def test_true_values_are_learned(head, switches):
     policy = dqn.learn(Chain(), **LEARNS_VALUES | head | switches)
@@ -80,6 +74,20 @@ def test_the_quantile_head_learns_the_true_distribution():
     np.testing.assert_allclose(outputs["quantiles"][0, 0], [0.5] * 6 + [1.5] * 2, atol=0.05)
 
 
+def test_the_implicit_head_learns_the_true_distribution():
+    settings = LEARNS_VALUES | HEADS["implicit_quantile"] | {"hidden": [64], "nb_atoms": 6}
+    quantiles = dqn.learn(Lottery(), **settings).predict([0])["quantiles"][0, 0]
+    np.testing.assert_allclose(quantiles[[0, 1, 2, 3, 5]], [0.5] * 4 + [1.5], atol=0.1)
+
+
+@EACH_HEAD
+def test_munchausen_learns_the_soft_values(head):
+    """With equal actions, Q = 1 + alpha tau ln(1/2) + gamma (Q + tau ln 2)."""
+    munchausen = {"munchausen": True, "munchausen_tau": 1, "munchausen_alpha": 0.2}
+    policy = dqn.learn(Treadmill(), **LEARNS_VALUES | head | munchausen)
+    np.testing.assert_allclose(policy.predict([[1.0]])["q_values"], 2 + 0.6 * np.log(2), atol=0.06)
+
+
 @pytest.mark.parametrize("head", HEADS)
 def test_cartpole_reaches_475(head):
     means = []
@@ -94,11 +102,13 @@ def test_cartpole_reaches_475(head):
 
 def linear_learner(**settings):
     """Q(s, a) is a table: the kernel's row s."""
-    config, task = resolved(env=Chain(), head="scalar", hidden=[], lr=0, **settings)
-    learner = Learner(config, task)
-    assign(learner.online[:2], [np.array([[3, 0], [1, 2]], np.float32), np.zeros(2, np.float32)])
+    learner = q_learner(Chain(), **{"head": "scalar", "hidden": [], "lr": 0} | settings)
+    assign(
+        learner.network.weights[:2],
+        [np.array([[3, 0], [1, 2]], np.float32), np.zeros(2, np.float32)],
+    )
     assign(learner.target[:2], [np.array([[0, 0], [8, 4]], np.float32), np.zeros(2, np.float32)])
-    return learner, config
+    return learner
 
 
 def one_transition(reward, weight=1.0):
@@ -113,41 +123,80 @@ def update(learner, batch):
 
 @pytest.mark.parametrize(("double_q", "error"), [(True, 10 + 2 - 3), (False, 10 + 4 - 3)])
 def test_double_q_lets_the_online_network_choose(double_q, error):
-    priorities, metrics = update(linear_learner(double_q=double_q)[0], one_transition(10))
+    priorities, metrics = update(linear_learner(double_q=double_q), one_transition(10))
     assert (priorities[0], metrics["mean_q"]) == (error, 3)
 
 
 def test_the_target_becomes_the_online_network():
-    learner, _ = linear_learner(double_q=False)
-    learner.copy_to_target()
+    learner = linear_learner(double_q=False)
+    learner.update_target(0, 500)
     assert update(learner, one_transition(10))[0][0] == 10 + 0.5 * 2 - 3
 
 
+@pytest.mark.parametrize(("tau", "bonus"), [(1, -np.log(2)), (2, -1)], ids=["plain", "clipped"])
+def test_the_munchausen_target_by_hand(tau, bonus):
+    """The target network has Q = [0, 0] in the first state and [8, 4] in the next."""
+    learner = linear_learner(munchausen=True, munchausen_tau=tau)
+    target = 10 + 0.9 * bonus + 0.5 * tau * np.logaddexp(8 / tau, 4 / tau)
+    assert update(learner, one_transition(10))[0][0] == pytest.approx(target - 3)
+
+
+def test_a_soft_update_follows_each_update_in_place_of_copies():
+    learner = linear_learner(target_tau=0.25)
+    update(learner, one_transition(10))
+    learner.update_target(0, 10**6)
+    assert learner.target[0].numpy().tolist() == [[0.75, 0], [6.25, 3.5]]
+
+
+def test_boltzmann_samples_from_the_softmax_at_its_scheduled_temperature():
+    explorer, states = explorer_of(linear_learner(boltzmann="0:3,10:1.5")), np.zeros(9000, int)
+    shares = [explorer.act(states, step).mean() for step in (0, 10)]
+    assert shares == pytest.approx([1 / (1 + np.e), 1 / (1 + np.e**2)], abs=0.015)
+
+
+@pytest.mark.parametrize(
+    "switches",
+    [
+        {"munchausen": True, "double_q": True},
+        {"munchausen": True, "advantage_learning": 0.5},
+        {"target_tau": 0.1, "target_update_freq": 5},
+        {"boltzmann": 1, "exploration": 0.1},
+        {"boltzmann": 1, "param_noise": True},
+        {"head": "implicit_quantile", "vmax": 5},
+    ],
+)
+def test_switches_that_do_not_combine_are_refused_by_name(switches):
+    with pytest.raises(InputError, match=rf"\({[*switches][1]}\) has no effect"):
+        dqn.learn(Chain(), **switches)
+
+
 def test_the_importance_weight_scales_the_loss_but_not_the_priority():
-    priorities, metrics = update(linear_learner()[0], one_transition(-1, weight=0.25))
+    priorities, metrics = update(linear_learner(), one_transition(-1, weight=0.25))
     assert (priorities[0], metrics["loss"]) == (2, 0.25 * 1.5)
 
 
 @pytest.mark.parametrize(("max_norm", "step"), [(0, 1.0), (2, 1.0), (1, 0.5**0.5)])
 def test_the_gradient_s_norm_is_logged_and_then_clipped(max_norm, step):
-    config, task = resolved(env=Chain(), head="scalar", hidden=[], max_grad_norm=max_norm, lr=1)
-    learner = Learner(config, task, optimizer=keras.optimizers.SGD())
+    learner = linear_learner(max_grad_norm=max_norm, lr=1, optimizer=keras.optimizers.SGD())
     _, metrics = update(learner, one_transition(10))  # 1 for a weight, and 1 for a bias
     assert metrics["gradient_norm"] == pytest.approx(2**0.5)
-    assert learner.online[1].numpy() == pytest.approx([step, 0])
+    assert learner.network.weights[1].numpy() == pytest.approx([step, 0])
 
 
 def test_cql_adds_its_weighted_penalty_to_the_loss_but_not_to_the_priority():
-    learner, _ = linear_learner(cql=True, cql_weight=2)
+    learner = linear_learner(cql=True, cql_weight=2)
     priorities, metrics = update(learner, one_transition(-1, weight=0.25))
     penalty = np.log(np.exp(3) + 1) - 3
     assert (priorities[0], metrics["loss"]) == pytest.approx((2, 0.25 * (1.5 + 2 * penalty)))
 
 
 def test_every_update_and_each_network_in_it_draws_its_own_noise():
-    learner, _ = linear_learner(noisy=True, double_q=False)
-    learner.copy_to_target()
-    assign(learner.online[:1] + learner.target[:1], [np.array([[9, 0], [0, 0]], np.float32)] * 2)
+    learner = linear_learner(noisy=True, double_q=False)
+    learner.update_target(0, 500)
+    assign(
+        learner.network.weights[:1] + learner.target[:1],
+        [np.array([[9, 0], [0, 0]], np.float32)] * 2,
+    )
     loop = one_transition(0)._replace(
         next_observations=np.array([0]), discounts=np.ones(1, np.float32)
     )
@@ -156,22 +205,20 @@ def test_every_update_and_each_network_in_it_draws_its_own_noise():
 
 
 def test_averaged_weights_are_the_policy_s():
-    config, task = resolved(env=Chain(), head="scalar", hidden=[], lr=0.1, average_updates=2)
-    learner, history = Learner(config, task), []
+    learner, history = linear_learner(lr=0.1, average_updates=2), []
     for _ in range(3):
         update(learner, one_transition(10))
-        history.append(learner.online[0].numpy())
+        history.append(learner.network.weights[0].numpy())
     expected = history[0] / 4 + history[1] / 4 + history[2] / 2
     np.testing.assert_allclose(learner.policy.model.trainable_weights[0], expected, atol=1e-6)
 
 
 def test_overlap_makes_the_same_updates_one_call_later():
     def history(overlap):
-        config, task = resolved(env=Chain(), hidden=[4], lr="0:0.1,9:0", overlap=overlap)
-        learner, seen = Learner(config, task), []
+        learner, seen = q_learner(Chain(), hidden=[4], lr="0:0.1,9:0", overlap=overlap), []
         for step in range(4):
             outcome = learner.update(one_transition(step), np.array([step]), step)
-            seen.append((outcome, values_of(learner.online)))
+            seen.append((outcome, values_of(learner.network.weights)))
         return seen
 
     plain, overlapped = history(False), history(True)
@@ -191,13 +238,19 @@ def count_calls(monkeypatch, owner, name):
 
 @pytest.mark.parametrize("num_envs", [1, 8])
 def test_periods_count_steps_and_graphs_are_traced_once(num_envs, monkeypatch):
-    names = ("copy_to_target", "update", "_gradients_graph")
-    calls = [count_calls(monkeypatch, Learner, name) for name in names]
-    calls.append(count_calls(monkeypatch, EpsilonGreedy, "_greedy_graph"))
-    periods = {"target_update_freq": 101, "learning_freq": 10, "learning_starts": 200}
+    calls = [count_calls(monkeypatch, QLearner, name) for name in ("update", "_gradients_graph")]
+    calls.append(count_calls(monkeypatch, QNetwork, "q_values"))
+    periods = {"learning_freq": 10, "learning_starts": 200}
     changing = {"lr": "0:0.01,100%:0", "exploration": "0:1,100%:0"}
     dqn.learn(Chain(), **TINY_DQN | periods | changing | {"num_steps": 1000, "num_envs": num_envs})
-    assert [len(made) for made in calls] == [9, 80, 1, 1]
+    assert [len(made) for made in calls] == [80, 1, 1]
+
+
+@pytest.mark.parametrize(("before", "after", "is_due"), [(96, 104, True), (101, 201, False)])
+def test_the_target_is_copied_when_a_period_ends_between_two_step_counts(before, after, is_due):
+    learner = linear_learner(target_update_freq=101)
+    learner.update_target(before, after)
+    assert np.array_equal(learner.target[0], learner.network.weights[0]) == is_due
 
 
 def test_memory_is_flat_once_the_replay_is_full():
@@ -222,16 +275,16 @@ def test_memory_is_flat_once_the_replay_is_full():
 
 
 def test_epsilon_follows_its_schedule():
-    learner, config = linear_learner(exploration="0:1,100:0.2", num_envs=4000)
-    explorer = EpsilonGreedy(config, learner, 2)
+    learner = linear_learner(exploration="0:1,100:0.2", num_envs=4000)
+    explorer = explorer_of(learner)
     shares = [explorer.act(np.zeros(4000, np.int64), step).mean() for step in (0, 50, 100)]
     assert shares == pytest.approx([0.5, 0.3, 0.1], abs=0.03)
 
 
 def test_a_random_action_is_held_for_a_time_of_chance_one_over_its_square():
     count = 4096
-    learner, config = linear_learner(exploration="0:1,1:0", exploration_repeats=3, num_envs=count)
-    explorer, observations = EpsilonGreedy(config, learner, 2), np.zeros(count, np.int64)
+    learner = linear_learner(exploration="0:1,1:0", exploration_repeats=3, num_envs=count)
+    explorer, observations = explorer_of(learner), np.zeros(count, np.int64)
     actions = np.array([explorer.act(observations, step) for step in range(4)])  # greedy is 0
     assert (np.diff(actions, axis=0) <= 0).all()
     still_held = actions[:, actions[0] == 1].mean(axis=1)
@@ -239,11 +292,11 @@ def test_a_random_action_is_held_for_a_time_of_chance_one_over_its_square():
 
 
 def test_a_held_action_ends_with_its_game():
-    learner, config = linear_learner(exploration="0:1,1:0", exploration_repeats=99, num_envs=200)
-    explorer, observations = EpsilonGreedy(config, learner, 2), np.zeros(200, np.int64)
+    learner = linear_learner(exploration="0:1,1:0", exploration_repeats=99, num_envs=200)
+    explorer, observations = explorer_of(learner), np.zeros(200, np.int64)
     explorer.act(observations, 0)
     ended = np.arange(200) < 100
-    explorer.observe(types.SimpleNamespace(games=[object()], ended=ended), 0)
+    explorer.observe(types.SimpleNamespace(episodes=[object()], ended=ended), 0)
     actions = explorer.act(observations, 1)
     assert not actions[ended].any() and actions[~ended].any()
 
@@ -251,21 +304,21 @@ def test_a_held_action_ends_with_its_game():
 @pytest.mark.parametrize(("epsilon", "factor"), [(0.5, 1.01), (0.0, 1 / 1.01)])
 def test_adapting_parameter_noise_changes_only_its_scale(epsilon, factor):
     assert kl_threshold(0.1, 4) == pytest.approx(0.07796, abs=1e-5)
-    learner, config = linear_learner(param_noise=True, exploration=epsilon)
-    explorer, envs = ParameterNoise(config, learner, 2), envs_of(Chain())
+    learner = linear_learner(param_noise=True, exploration=epsilon)
+    explorer, envs = explorer_of(learner), envs_of(Chain())
     step = envs.step(explorer.act(envs.observations, 0))
-    online, acting = values_of(learner.online), explorer.get_state()["weights"]
+    online, acting = values_of(learner.network.weights), explorer.get_state()["weights"]
     assert (online[0] != acting[0]).all()
     explorer.observe(step, 49)
     assert explorer.scale == pytest.approx(0.01 * factor)
     np.testing.assert_equal(
-        (values_of(learner.online), explorer.get_state()["weights"]), (online, acting)
+        (values_of(learner.network.weights), explorer.get_state()["weights"]), (online, acting)
     )
 
 
 def test_the_perturbed_copy_lasts_an_episode_or_the_reset_period():
-    learner, config = linear_learner(param_noise=True, param_noise_reset_freq=100)
-    explorer, envs, copies = ParameterNoise(config, learner, 2), envs_of(Chain()), []
+    learner = linear_learner(param_noise=True, param_noise_reset_freq=100)
+    explorer, envs, copies = explorer_of(learner), envs_of(Chain()), []
     for step, action in [(0, 1), (1, 1), (2, 1), (102, 1)]:
         explorer.act(envs.observations, step)
         copies.append(explorer.get_state()["weights"][0][0, 0])

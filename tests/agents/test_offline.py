@@ -63,7 +63,7 @@ def test_a_run_takes_the_data_s_game_and_resumes_exactly_without_it():
     game = {"obs_type": "ram", "frame_stack": 2, "max_episode_steps": 30, "clip_rewards": False}
     dqn.learn("Boxing", save_dir="data", **RANDOM_PLAY | game)
     config, task = resolved("dqn", None, "atari", offline="data")
-    assert (config.env, task.spaces.shape, config.clip_rewards) == ("Boxing", (2, 128), False)
+    assert (config.env, task.spec.shape, config.clip_rewards) == ("Boxing", (2, 128), False)
     with pytest.raises(InputError, match="the data has --frame-stack 2, not 3"):
         resolved("dqn", None, offline="data", frame_stack=3)
 

@@ -5,14 +5,14 @@ import pytest
 
 from kerasrl import a2c, dqn, ppo
 from kerasrl.agents.a3c.shared import flatten
-from kerasrl.agents.actor_critic import learner as actor_critic
-from kerasrl.agents.actor_critic.actor import Actor
-from kerasrl.agents.dqn import learner as q_learning
+from kerasrl.agents.actor_critic.learner import ActorCriticLearner
+from kerasrl.agents.actor_critic.losses import A2CLoss
+from kerasrl.agents.dqn.learner import QLearner
 from kerasrl.compute.optimizers import Optimizer
 from kerasrl.compute.variables import values_of
-from kerasrl.replay.prioritized import PrioritizedReplay
+from kerasrl.replay.prioritized import PrioritizedReplayBuffer
 from tests.support.envs import Chain
-from tests.support.runs import resolved
+from tests.support.parts import actor_critic, collector_of
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
@@ -36,8 +36,11 @@ def calls_of(monkeypatch):
 
 
 def test_dqn_follows_its_schedules_and_gives_each_error_back_as_a_priority(calls_of):
-    samples, updates = calls_of(PrioritizedReplay, "sample"), calls_of(q_learning.Learner, "update")
-    priorities = calls_of(PrioritizedReplay, "update_priorities")
+    samples, updates = (
+        calls_of(PrioritizedReplayBuffer, "sample"),
+        calls_of(QLearner, "update"),
+    )
+    priorities = calls_of(PrioritizedReplayBuffer, "update_priorities")
     settings = {"num_steps": 40, "learning_starts": 0, "learning_freq": 10, "batch_size": 4}
     dqn.learn(Chain(), head="scalar", prioritized=True, prioritized_beta0=0.2, **TINY | settings)
     assert [beta for (_, beta), _ in samples] == pytest.approx([0.4, 0.6, 0.8, 1])
@@ -49,9 +52,9 @@ def test_dqn_follows_its_schedules_and_gives_each_error_back_as_a_priority(calls
 
 
 def test_ppo_reshuffles_each_epoch_standardises_advantages_and_follows_its_schedules(calls_of):
-    updates = calls_of(actor_critic.Learner, "update")
+    updates = calls_of(ActorCriticLearner, "update")
     ppo.learn(Chain(), epochs=3, minibatches=2, clip="0:0.2,100%:0", **ROLLOUTS)
-    scheduled = [(clip, metrics["learning_rate"]) for (_, _, clip), metrics in updates]
+    scheduled = [(metrics["clip"], metrics["learning_rate"]) for _, metrics in updates]
     np.testing.assert_allclose(scheduled, [(0.2, 0.4)] * 6 + [(0.1, 0.2)] * 6)
     epochs = np.reshape([batch.advantages for (batch, *_), _ in updates[:6]], (3, 16))
     assert (epochs[0].mean(), epochs[0].std()) == pytest.approx((0, 1), abs=1e-3)
@@ -60,7 +63,7 @@ def test_ppo_reshuffles_each_epoch_standardises_advantages_and_follows_its_sched
 
 @pytest.mark.parametrize("is_on", [True, False])
 def test_a2c_standardises_advantages_only_if_asked(calls_of, is_on):
-    updates = calls_of(actor_critic.Learner, "update")
+    updates = calls_of(ActorCriticLearner, "update")
     a2c.learn(Chain(), standardize_advantages=is_on, **ROLLOUTS | {"num_steps": 16})
     (((rollout, _), _),) = updates
     assert (abs(rollout.advantages.std() - 1) < 1e-3) == is_on
@@ -75,9 +78,10 @@ def test_an_actor_critic_s_gradient_is_clipped():
             for weight, gradient in zip(self.weights, gradients, strict=True):
                 weight.assign_sub(rate * gradient)
 
-    config, task = resolved("a2c", Chain(), max_grad_norm=0.01, **ROLLOUTS)
-    learner, rng = actor_critic.Learner(config, task, None, Descent), np.random.default_rng(0)
-    rollout, _ = Actor(config, learner.network, task.make(2, rng), rng).collect()
+    network, run = actor_critic("a2c", Chain(), **ROLLOUTS)
+    parts = (network, A2CLoss(0.5, 0.01), Descent(network.weights), run.rng())
+    learner = ActorCriticLearner(*parts, run.settings.lr, max_grad_norm=0.01)
+    rollout, _ = collector_of(network, run).collect()
     before = flatten(values_of(learner.network.weights))
     assert learner.update(rollout, 0)["gradient_norm"] > 0.1
     moved = flatten(values_of(learner.network.weights)) - before

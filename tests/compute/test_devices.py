@@ -24,7 +24,9 @@ def broken_xla(monkeypatch):
     def no_libdevice(*arguments):
         raise tf.errors.InternalError(None, None, "libdevice not found at ./libdevice.10.bc")
 
-    def failing(python_function, jit_compile=False, **options):
+    def failing(python_function=None, jit_compile=False, **options):
+        if python_function is None:  # Keras decorates a convolution that it has no use for here
+            return function(jit_compile=jit_compile, **options)
         return function(no_libdevice if jit_compile else python_function, **options)
 
     monkeypatch.setattr(tf, "function", failing)

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.compute import calls
-from kerasrl.compute.graphs import Compiled
+from kerasrl.compute.graphs import Compiled, xla_island
 from kerasrl.compute.variables import assign
 
 
@@ -44,3 +44,15 @@ def test_a_graph_started_in_the_background_lets_the_caller_go_on():
     assert not future.done()
     gate.set()
     assert future.result()[0] == 3
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_an_island_is_a_function_of_its_own_only_outside_xla(xla):
+    calls = []
+
+    def graph(x):
+        y = xla_island(lambda x: x[:1] * 2)(x)
+        calls.append("PartitionedCall" in y.op.type)
+        return y
+
+    assert Compiled(graph, xla=xla)(np.ones(2, np.float32)) == 2 and calls == [not xla]

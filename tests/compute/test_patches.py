@@ -3,10 +3,11 @@ import pytest
 import tensorflow as tf
 
 from kerasrl import InputError
-from kerasrl.agents.dqn.learner import Learner
-from kerasrl.agents.launch import resolve
 from kerasrl.compute import patches
 from kerasrl.compute.variables import assign
+from tests.support.envs import factory_of
+from tests.support.parts import actor_critic, q_learner
+from tests.support.runs import resolved
 
 RNG = np.random.default_rng(0)
 
@@ -30,9 +31,14 @@ def screens(task):
     ids=["nature", "nips"],
 )
 def test_outputs_and_gradients_are_those_of_the_keras_layers(settings, monkeypatch):
-    config, task = resolve("dqn", "Breakout", None, settings | {"hidden": [8], "nb_atoms": 3})
-    config.fit_to_device("CPU")
-    network, frames = Learner(config, task).network, screens(task)
+    network = q_learner("Breakout", hidden=[8], nb_atoms=3, **settings).model
+    frames = screens(
+        factory_of(
+            "Breakout",
+            screen_size=network.inputs.input.shape[-1],
+            frame_stack=network.inputs.input.shape[1],
+        )
+    )
     assign(network.weights, [w + RNG.normal(0, 0.02, w.shape) for w in network.weights])
     distinct, calls = patches._distinct, []
     monkeypatch.setattr(patches, "_distinct", lambda keys: calls.append(1) or distinct(keys))
@@ -68,12 +74,12 @@ def test_only_equal_patches_share_a_key():
         ("CPU", {"mixed_precision": True}, False),
     ],
 )
-def test_it_is_chosen_only_where_it_fits(device, settings, chosen):
-    config, _ = resolve("ppo", "Pong", None, settings)
-    config.fit_to_device(device)
-    assert config.reuse_patches is chosen
+def test_it_is_chosen_only_where_it_fits(device, settings, chosen, monkeypatch):
+    monkeypatch.setattr("kerasrl.networks.builder.device_name", lambda: device)
+    network, _ = actor_critic("ppo", "Pong", hidden=[4], **settings)
+    assert bool(network.torso._patches) is chosen
 
 
 def test_asking_for_it_elsewhere_is_refused():
     with pytest.raises(InputError, match=r"--reuse-patches.*has no effect"):
-        resolve("dqn", "Pong", None, {"reuse_patches": True, "torso": "impala"})
+        resolved("dqn", "Pong", reuse_patches=True, torso="impala")

@@ -2,9 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerasrl.agents.actor_critic.learner import build_network
-from kerasrl.agents.dqn.learner import Learner
-from kerasrl.agents.launch import resolve
+from tests.support.parts import actor_critic, q_learner
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
@@ -12,10 +10,10 @@ FRAMES = np.random.default_rng(0).integers(256, size=(2, 4, 24, 24), dtype=np.ui
 
 
 def network_of(agent, **settings):
-    config, task = resolve(agent, "Pong", None, {"screen_size": 24, "layer_norm": True} | settings)
-    return (
-        Learner(config, task).network if agent == "dqn" else build_network(config, task, None).torso
-    )
+    settings |= {"screen_size": 24, "layer_norm": True}
+    if agent == "dqn":
+        return q_learner("Pong", **settings).model
+    return actor_critic(agent, "Pong", **settings)[0].torso
 
 
 @pytest.mark.parametrize(("agent", "torso"), [("dqn", "small"), ("ppo", "impala")])

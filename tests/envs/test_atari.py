@@ -7,12 +7,11 @@ import pytest
 from ale_py import roms
 
 from kerasrl import InputError
-from kerasrl.envs import native
-from kerasrl.envs.console import load_console
-from kerasrl.envs.human import human_normalized
+from kerasrl.envs.atari import vector
+from kerasrl.envs.atari.ale import load_ale
+from kerasrl.envs.atari.human_scores import human_normalized
 from kerasrl.seeding import generator
-from tests.support.envs import envs_of, task_of
-from tests.support.runs import resolved
+from tests.support.envs import envs_of, factory_of
 
 NOOP = np.zeros(1, int)
 PLAIN_START = {"noop_max": 0, "fire_reset": False}
@@ -50,24 +49,24 @@ EMULATORS = pytest.mark.parametrize(
     ],
 )
 def test_every_spelling_names_its_protocol_and_a_step_is_four_frames(name, game, obs_type, sticky):
-    task = task_of(name)
-    assert (task.config.env, task.config.obs_type, task.config.sticky_actions) == (
+    task = factory_of(name)
+    assert (task.settings.env, task.settings.obs_type, task.settings.sticky_actions) == (
         game,
         obs_type,
         sticky,
     )
     assert ("sticky actions 0.25" if sticky else "no sticky actions") in task.describe()
     envs = envs_of(name, max_episode_steps=10, **PLAIN_START)
-    games = [game for _ in range(10) for game in envs.step(NOOP).games]
+    games = [game for _ in range(10) for game in envs.step(NOOP).episodes]
     assert [game.length for game in games] == [10]  # the emulator itself counted 40 frames
 
 
 def test_a_rom_file_names_its_game(tmp_path):
     shutil.copy(roms.get_rom_path("breakout"), tmp_path / "my game.bin")
-    assert task_of("my game.bin").rom == "breakout"
+    assert factory_of("my game.bin").rom == "breakout"
     (tmp_path / "notes.bin").write_text("no game")
     with pytest.raises(InputError, match="not the ROM"):
-        task_of("notes.bin")
+        factory_of("notes.bin")
 
 
 @pytest.mark.parametrize("camera", [None, Counter()], ids=["native", "filmed"])
@@ -87,7 +86,7 @@ def test_observations_are_byte_for_byte_gymnasium_s(camera, size):
 
 
 def test_ram_is_the_console_s_own_every_fourth_frame():
-    envs, console = envs_of("Pong-ram", **PLAIN_START), load_console("pong")
+    envs, console = envs_of("Pong-ram", **PLAIN_START), load_ale("pong")
     console.reset_game()
     for action in np.random.default_rng(0).integers(6, size=60):
         for _ in range(4):
@@ -99,22 +98,19 @@ def test_ram_is_the_console_s_own_every_fourth_frame():
 
 @EMULATORS
 def test_breakout_has_five_terminals_for_learning_and_one_game(how):
-    config, _ = resolved(env="Breakout", replay_buffer_size=100)
-    envs, rng, steps = envs_of("Breakout", **how), np.random.default_rng(1), []
-    while not steps or not steps[-1].games:
+    envs, rng, steps = envs_of("Breakout", clip_rewards=False, **how), np.random.default_rng(1), []
+    while not steps or not steps[-1].episodes:
         steps.append(envs.step(rng.integers(4, size=1)))
-    assert sum(step.life_lost[0] for step in steps) == 4
-    assert sum(config.learning_signal(step)[1][0] for step in steps) == 5
+    assert sum(step.terminals[0] for step in steps) == 5
     assert steps[-1].terminated[0] and not steps[-1].truncated[0]
-    (game,) = steps[-1].games
+    (game,) = steps[-1].episodes
     assert (game.score, game.length) == (sum(step.rewards[0] for step in steps), len(steps))
 
 
 def test_rewards_are_clipped_for_learning_only():
-    config, _ = resolved(env="MsPacman", replay_buffer_size=100)
-    envs = envs_of("MsPacman")
-    step = next(step for step in iter(lambda: envs.step(NOOP), None) if step.rewards[0])
-    assert (step.rewards[0], config.learning_signal(step)[0][0]) == (10, 1)
+    envs = envs_of("MsPacman", max_episode_steps=150)
+    steps = [envs.step(NOOP) for _ in range(150)]
+    assert steps[-1].episodes[0].score == 10 * sum(step.rewards[0] for step in steps) > 0
 
 
 @EMULATORS
@@ -122,7 +118,7 @@ def test_idling_at_breakout_is_cut_off_after_400_frames(how):
     envs = envs_of("Breakout", max_episode_steps=100, **PLAIN_START, **how)
     steps = [envs.step(NOOP) for _ in range(100)]
     assert [bool(step.truncated[0]) for step in steps] == [False] * 99 + [True]
-    assert not any(step.terminated[0] or step.life_lost[0] for step in steps)
+    assert not any(step.terminals[0] for step in steps)
 
 
 def test_a_cut_off_game_s_last_stack_is_kept_apart_from_the_next_game_s_first():
@@ -138,12 +134,12 @@ def test_a_cut_off_game_s_last_stack_is_kept_apart_from_the_next_game_s_first():
 
 @pytest.mark.parametrize("action", [-1, 6])
 def test_an_action_out_of_range_raises_rather_than_hangs(action):
-    with pytest.raises(ValueError, match=r"\[0, 6\)"):
+    with pytest.raises(ValueError, match="n=6"):
         envs_of("Pong").step(np.array([action]))
 
 
 def test_seeds_0_and_1_share_no_environment_seed():
-    task = task_of("CartPole-v1")
+    task = factory_of("CartPole-v1")
     seeds = [
         task.make(64, generator(s, "environments")).get_state()["backend"]["seeds"] for s in (0, 1)
     ]
@@ -163,7 +159,7 @@ def test_fully_sticky_actions_never_change(obs_type):
 
 @EMULATORS
 def test_games_in_progress_are_restored_exactly(how, monkeypatch):
-    monkeypatch.setattr(native, "RESEED_AFTER_STEPS", 200)
+    monkeypatch.setattr(vector, "RESEED_AFTER_STEPS", 200)
     actions = np.random.default_rng(0).integers(4, size=(750, 2))
     original, restored = (
         envs_of("Breakout", 2, seed, sticky_actions=0.25, **how) for seed in (1, 2)
@@ -175,7 +171,7 @@ def test_games_in_progress_are_restored_exactly(how, monkeypatch):
     games = []
     for row in actions[450:]:
         np.testing.assert_equal(tuple(step := restored.step(row)), tuple(original.step(row)))
-        games += step.games
+        games += step.episodes
     assert games
 
 
@@ -190,7 +186,7 @@ def test_breakout_s_first_serve_varies(camera):
     envs, trails = envs_of("Breakout", camera=camera, noop_max=7, max_episode_steps=14), set()
     for _ in range(12):
         frames = []
-        while not (step := envs.step(NOOP)).games:
+        while not (step := envs.step(NOOP)).episodes:
             frames.append(step.observations[0, -1, 40:72, 6:78])
         rows, columns = np.nonzero(np.max(frames, axis=0))
         trails.add((bool(np.corrcoef(rows, columns)[0, 1] > 0), int(columns.mean() // 24)))

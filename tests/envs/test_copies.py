@@ -9,14 +9,14 @@ import pytest
 from gymnasium import spaces, wrappers
 
 from kerasrl import dqn
-from tests.support.envs import Rebuilt, Treadmill, task_of
+from tests.support.envs import Rebuilt, Treadmill, factory_of
 from tests.support.runs import TINY_DQN
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
 
 def first_rewards(env, count=4, seed=0, **how):
-    envs = task_of(env).make(count, np.random.default_rng(seed), **how)
+    envs = factory_of(env).make(count, np.random.default_rng(seed), **how)
     return envs.step(np.zeros(count, int)).rewards.tolist()
 
 
@@ -63,7 +63,7 @@ def test_an_environment_that_leaves_things_out_of_its_copies_draws_a_warning(cap
 
 def test_a_wrapper_s_lambda_reads_its_own_copy():
     base = Treadmill(99)
-    task = task_of(wrappers.TransformReward(base, lambda reward: base.time))
+    task = factory_of(wrappers.TransformReward(base, lambda reward: base.time))
     task.require_copies()
     training = task.make(1, np.random.default_rng(0), training=True)
     for _ in range(5):

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerasrl.envs.console import Consoles, load_console
-from kerasrl.envs.levels import split_levels
-from tests.support.envs import task_of
+from kerasrl.envs.atari.ale import AleBackend, load_ale
+from kerasrl.envs.atari.levels import split_levels
+from tests.support.envs import factory_of
 
 PLAIN_RAM = {"obs_type": "ram", "noop_max": 0, "fire_reset": False}
 
@@ -19,27 +19,29 @@ def test_the_two_sets_share_nothing_and_make_up_all_levels(seed, count):
 
 
 def test_each_game_draws_a_level_of_its_own_set():
-    task = task_of(levels=True, num_train_seeds=5, level_seed=3, max_episode_steps=2, **PLAIN_RAM)
+    task = factory_of(
+        levels=True, num_train_seeds=5, level_seed=3, max_episode_steps=2, **PLAIN_RAM
+    )
 
     def levels_of(task):
         envs = task.make(2, np.random.default_rng(0))
-        games = [game for _ in range(40) for game in envs.step(np.zeros(2, int)).games]
+        games = [game for _ in range(40) for game in envs.step(np.zeros(2, int)).episodes]
         return [{game.level for game in games if game.env_index == index} for index in (0, 1)]
 
     split = split_levels(3, 5)
     assert levels_of(task) == [set(split.training)] * 2
     assert all(len(seen) > 5 and seen <= set(split.held_out) for seen in levels_of(task.held_out()))
-    assert task_of().held_out() is None
+    assert factory_of().held_out() is None
 
 
 @pytest.mark.parametrize("level", [0.0, 0.15, 0.45])
 def test_the_emulator_repeats_actions_at_the_level_s_rate(level):
     """A second console finds for how many frames of each step the old action was held."""
-    task = task_of("Pong", **PLAIN_RAM)
+    task = factory_of("Pong", **PLAIN_RAM)
     rng, only = np.random.default_rng(0), np.array([level])
-    games = Consoles("pong", task.config, task.spaces, 1, rng, None, False, only)
+    games = AleBackend("pong", task.settings, task.spec, 1, rng, None, False, only)
     games.reset()
-    twin = load_console("pong")
+    twin = load_ale("pong")
     buttons, held, delays = twin.getMinimalActionSet(), 0, []
     for _ in range(700):
         action, start = 2 + (held == 2), games._consoles[0].cloneState()  # up, down, up, ...

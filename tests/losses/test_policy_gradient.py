@@ -3,19 +3,22 @@ import math
 import pytest
 import tensorflow as tf
 
-from kerasrl.losses import policy_gradient as losses
+from kerasrl import losses
+from kerasrl.networks.distributions import Categorical
+from kerasrl.specs import DiscreteActions
 
 LOGITS = tf.math.log([[1.0, 1, 2], [1, 1, 1]])
 
 
 def test_log_probabilities_and_entropy():
-    found = losses.log_probabilities(LOGITS, tf.constant([2, 0]))
+    distribution = Categorical(DiscreteActions(3))
+    found = distribution.log_prob(LOGITS, tf.constant([2, 0]))
     assert found.numpy() == pytest.approx([math.log(1 / 2), math.log(1 / 3)])
-    assert losses.entropy(LOGITS).numpy() == pytest.approx([1.5 * math.log(2), math.log(3)])
+    assert distribution.entropy(LOGITS).numpy() == pytest.approx([1.5 * math.log(2), math.log(3)])
 
 
 def test_policy_gradient():
-    found = losses.policy_gradient(tf.constant([-1.0, -2]), tf.constant([3.0, -1]))
+    found = losses.policy_gradient_loss(tf.constant([-1.0, -2]), tf.constant([3.0, -1]))
     assert found.numpy().tolist() == [3, -2]
 
 

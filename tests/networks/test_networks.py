@@ -4,20 +4,22 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from kerasrl import InputError, load
-from kerasrl.agents.actor_critic.learner import build_network
-from kerasrl.agents.dqn.learner import Learner
-from kerasrl.agents.launch import resolve
-from kerasrl.networks.heads.categorical import CategoricalHead
-from kerasrl.networks.heads.quantile import QuantileHead
-from kerasrl.networks.heads.scalar import ScalarHead
+from kerasrl import (
+    CategoricalHead,
+    ImplicitQuantileHead,
+    InputError,
+    QuantileHead,
+    ScalarHead,
+    load,
+)
 from kerasrl.networks.inputs import scaled_inputs
 from tests.support.envs import Noise
+from tests.support.parts import actor_critic, q_learner
 from tests.support.runs import resolved
 
 
 def learner(env="CartPole-v1", **settings):
-    return Learner(*resolved(env=env, **{"replay_buffer_size": 100} | settings))
+    return q_learner(env, **{"replay_buffer_size": 100} | settings)
 
 
 def kernels(weights):
@@ -27,8 +29,8 @@ def kernels(weights):
 def test_the_recipes_have_their_networks():
     convolutions = [(8, 8, 4, 32), (4, 4, 32, 64)]
     nature = [*convolutions, (3, 3, 64, 64), (3136, 512)]
-    assert kernels(learner("Pong", config="atari").online) == [*nature, (512, 6 * 51)]
-    assert kernels(learner("Pong", config="ram").online) == [
+    assert kernels(learner("Pong", config="atari").network.weights) == [*nature, (512, 6 * 51)]
+    assert kernels(learner("Pong", config="ram").network.weights) == [
         (128, 256),
         (256, 128),
         (128, 64),
@@ -40,13 +42,11 @@ def test_the_recipes_have_their_networks():
         "a3c": [(8, 8, 4, 16), (4, 4, 16, 32), (2592, 256)],
     }
     for agent, torso in expected.items():
-        assert (
-            kernels(build_network(*resolved(agent, "Pong", "atari"), None).torso.weights) == torso
-        )
+        assert kernels(actor_critic(agent, "Pong", config="atari")[0].torso.weights) == torso
 
 
 def test_the_impala_torso_has_three_stages_of_residual_blocks():
-    network = learner("Pong", config="levels").network
+    network = learner("Pong", config="levels").model
     stages = [[(3, 3, i, o)] + [(3, 3, o, o)] * 4 for i, o in [(4, 16), (16, 32), (32, 32)]]
     assert kernels(network.weights) == [*stages[0], *stages[1], *stages[2], (3872, 512), (512, 6)]
     # With the blocks' weights at 0, only their skip connections can carry the input on.
@@ -57,14 +57,14 @@ def test_the_impala_torso_has_three_stages_of_residual_blocks():
 
 def test_pixels_are_scaled_once_and_frames_become_channels():
     frames = np.random.default_rng(0).integers(256, size=(3, 4, 84, 84), dtype=np.uint8)
-    scaled = learner("Pong").network.inputs(frames)
+    scaled = learner("Pong").model.inputs(frames)
     np.testing.assert_allclose(scaled, frames.transpose(0, 2, 3, 1) / 255, atol=1e-6)
 
 
 @pytest.mark.parametrize(("scaling", "deviation"), [("centered", 73.9 / 32), ("standard", 1)])
 def test_calibrated_inputs(scaling, deviation):
     env = Noise(spaces.Box(0, 255, (5,), np.uint8))
-    scaled = learner(env, input_scaling=scaling).network.inputs(
+    scaled = learner(env, input_scaling=scaling).model.inputs(
         np.arange(256, dtype=np.uint8)[:, None].repeat(5, 1)
     )
     assert (np.mean(scaled), np.std(scaled)) == pytest.approx((0, deviation), abs=0.1)
@@ -79,18 +79,18 @@ def test_motion_is_half_the_latest_frame_and_the_changes():
 
 
 def test_the_quick_preset_also_suits_single_frames_and_the_user_s_torso():
-    assert learner("CartPole-v1", config="quick").network.inputs.output.shape == (None, 4)
-    config, _ = resolve("dqn", "Pong", "quick", {}, own_network=True)
+    assert learner("CartPole-v1", config="quick").model.inputs.output.shape == (None, 4)
+    config, _ = resolved("dqn", "Pong", "quick", network=keras.Sequential([keras.layers.Flatten()]))
     assert (config.hidden, config.layer_norm) == ((), False)
 
 
 def test_expanded_bytes_by_hand_and_after_saving():
     """Against bytes that were always 0, for which the sine is 0 and the cosine 1."""
-    config, task = resolved(env="Pong", config="ram_quick", hidden=[4])
-    agent = Learner(config, task, examples=np.zeros((3, 2, 128), np.uint8))
+    examples = np.zeros((3, 2, 128), np.uint8)
+    agent = q_learner("Pong", examples, config="ram_quick", hidden=[4])
     observation = np.zeros((1, 2, 128), np.uint8)
     observation[0, :, 5] = 24, 16
-    features = np.reshape(agent.network.inputs(observation), (4, 128))
+    features = np.reshape(agent.model.inputs(observation), (4, 128))
     np.testing.assert_allclose(features[:, 5], [16 / 4, 1, -1, np.tanh(-1)], atol=1e-6)
     assert not np.delete(features, 5, axis=1).any()
     agent.policy.save("ram.keras")
@@ -113,7 +113,7 @@ def test_expanded_bytes_by_hand_and_after_saving():
 def test_image_layouts(shape, stack, scaled):
     env = Noise(spaces.Box(0, 255, shape, np.uint8))
     config = {"torso": "small"}
-    assert learner(env, config=config, frame_stack=stack).network.inputs.output.shape[1:] == scaled
+    assert learner(env, config=config, frame_stack=stack).model.inputs.output.shape[1:] == scaled
 
 
 @pytest.mark.parametrize(("head", "size"), [("scalar", 1), ("categorical", 7), ("quantile", 7)])
@@ -122,22 +122,24 @@ def test_the_training_path_gives_what_the_plain_keras_model_gives(head, size, du
     env = Noise(spaces.Box(0, 255, (2, 24, 24), np.uint8))
     agent = learner(env, torso="small", head=head, nb_atoms=size, dueling=dueling, layer_norm=True)
     observations = np.random.default_rng(0).integers(256, size=(5, 2, 24, 24), dtype=np.uint8)
-    outputs = agent.network(agent.online, observations)
+    outputs = agent.network(observations)
     assert outputs.shape == (5, 3, size)
     plain = agent.policy.model({"observation": observations})
-    np.testing.assert_allclose(agent.head.q_values(outputs), plain["q_values"], atol=1e-4)
+    np.testing.assert_allclose(agent.network.head.q_values(outputs), plain["q_values"], atol=1e-4)
 
 
 def test_dueling_advantages_average_to_the_state_s_value():
     agent = learner(head="quantile", nb_atoms=5, dueling=True, hidden=[])
-    (value_layer,) = (x for x in agent.network.body.layers if getattr(x, "units", 0) == 5)
+    (value_layer,) = (x for x in agent.model.body.layers if getattr(x, "units", 0) == 5)
     observations = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32)
-    outputs = agent.network(agent.online, observations)
+    outputs = agent.network(observations)
     np.testing.assert_allclose(np.mean(outputs, axis=1), value_layer(observations), atol=1e-5)
 
 
 def test_layers_of_one_shape_start_differently_and_seeds_decide_the_weights():
-    first, again, other = (learner(hidden=[8, 8, 8], seed=seed).online for seed in (0, 0, 1))
+    first, again, other = (
+        learner(hidden=[8, 8, 8], seed=seed).network.weights for seed in (0, 0, 1)
+    )
     assert (first[2].numpy() != first[4].numpy()).all()
     assert (first[2].numpy() == again[2].numpy()).all() and (
         first[2].numpy() != other[2].numpy()
@@ -145,18 +147,16 @@ def test_layers_of_one_shape_start_differently_and_seeds_decide_the_weights():
 
 
 def test_actor_critic_initialisation():
-    ppo = build_network(*resolved("ppo", hidden=[8]), None)
+    ppo = actor_critic("ppo", hidden=[8])[0]
     gains = {w.shape[1]: np.linalg.norm(w.numpy(), ord=2) for w in ppo.weights[::2]}
     assert gains == pytest.approx({8: 2**0.5, 2: 0.01, 1: 1}, rel=1e-4)
-    kernel, bias = build_network(*resolved("a3c", hidden=[500], num_envs=1), None).weights[:2]
+    kernel, bias = actor_critic("a3c", hidden=[500], num_envs=1)[0].weights[:2]
     assert [np.abs(kernel).max(), np.abs(bias).max()] == pytest.approx([0.5, 0.5], abs=0.01)
 
 
 def test_noise_differs_by_seed_inside_a_graph_and_the_policy_has_none():
     agent, observations = learner(noisy=True, hidden=[8]), np.ones((3, 4), np.float32)
-    noisy = tf.function(
-        lambda seed: agent.outputs(agent.online, observations, seed), jit_compile=True
-    )
+    noisy = tf.function(lambda seed: agent.network(observations, seed=seed), jit_compile=True)
     first, again, other = (noisy(tf.constant([0, seed])).numpy() for seed in (1, 1, 2))
     assert (first == again).all() and (first != other).all()
     np.testing.assert_equal(agent.policy.predict(observations), agent.policy.predict(observations))
@@ -164,10 +164,12 @@ def test_noise_differs_by_seed_inside_a_graph_and_the_policy_has_none():
 
 def test_noise_is_factorised_and_starts_at_half_over_root_fan_in():
     agent = learner(noisy=True, hidden=[400])
-    kernel, bias = agent._noise.draw(agent.online, tf.constant([0, 1]))[:2]
-    assert np.linalg.matrix_rank(kernel - agent.online[0], tol=1e-3) == 1
+    kernel, bias = agent.network._noise.draw(agent.network.weights, tf.constant([0, 1]))[:2]
+    assert np.linalg.matrix_rank(kernel - agent.network.weights[0], tol=1e-3) == 1
     # f(x) = sign(x) sqrt|x| of a standard normal has variance sqrt(2 / pi).
-    assert np.std(bias - agent.online[1]) == pytest.approx(0.25 * (2 / np.pi) ** 0.25, rel=0.1)
+    assert np.std(bias - agent.network.weights[1]) == pytest.approx(
+        0.25 * (2 / np.pi) ** 0.25, rel=0.1
+    )
 
 
 def test_heads_work_their_losses_by_hand():
@@ -183,27 +185,53 @@ def test_heads_work_their_losses_by_hand():
     assert head.q_values(tf.math.log([[[1.0, 1, 2]]])).numpy()[0, 0] == pytest.approx(1.25)
 
 
+def test_the_implicit_head_weights_each_error_by_its_drawn_fraction():
+    """The targets are 0.5 and 3, and the quantiles 0 and 1 have the fractions 0.1 and 0.8."""
+    q_tm1, target_q_t = tf.constant([[0, 1, 0.1, 0.8]]), tf.constant([[-1, 4, 0.5, 0.5]])
+    loss, _ = ImplicitQuantileHead(2, 0).loss(q_tm1, target_q_t, tf.ones(1), tf.fill([1], 0.5))
+    assert loss.numpy()[0] == pytest.approx((0.05 + 0.3) / 2 + (0.2 * 0.5 + 0.8 * 2) / 2)
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+def test_implicit_fractions_are_drawn_in_an_update_and_evenly_spaced_otherwise(dueling):
+    network = learner(head="implicit_quantile", nb_atoms=4, dueling=dueling).network
+    observations = tf.ones((500, 4))
+    np.testing.assert_allclose(network(observations)[7, :, 4:], [[1 / 8, 3 / 8, 5 / 8, 7 / 8]] * 2)
+    drawn = network(observations, seed=tf.constant([0, 1]))[:, 0, 4:]
+    assert np.quantile(drawn, [0, 0.3, 1]) == pytest.approx([0, 0.3, 1], abs=0.03)
+
+
+def test_mixing_averages_quantiles_but_mixes_categorical_distributions():
+    policy, outputs = tf.constant([[0.25, 0.75]]), tf.constant([[[0.0, -99], [-99, 0]]])
+    assert QuantileHead(2).mix(outputs, policy).numpy().tolist() == [[-74.25, -24.75]]
+    np.testing.assert_allclose(tf.exp(CategoricalHead(2, 0, 1).mix(outputs, policy)), policy)
+
+
 @pytest.mark.parametrize(("kappa", "expected"), [(0, 1.5), (1, 1.25), (2, 1)])
 def test_the_quantile_head_uses_the_kappa_that_is_set(kappa, expected):
-    head, zero = learner(head="quantile", kappa=kappa).head, tf.zeros((1, 1))
+    head, zero = learner(head="quantile", kappa=kappa).network.head, tf.zeros((1, 1))
     assert head.loss(zero, zero, tf.constant([3.0]), tf.ones(1))[0].numpy()[0] == expected
 
 
 def test_a_torso_of_the_wrong_shape_is_refused():
     torso = keras.Sequential([keras.Input((5,)), keras.layers.Dense(3)])
     with pytest.raises(InputError, match=r"shape \(5,\), but observations have shape \(4,\)"):
-        Learner(*resolved(), torso)
+        learner(network=torso)
 
 
 def test_a_square_noisy_layer_has_one_noise_for_its_inputs_and_another_for_its_outputs():
     agent = learner(noisy=True, hidden=[6, 6])
-    noise = (agent._noise.draw(agent.online, tf.constant([0, 1]))[2] - agent.online[2]).numpy()
+    noise = (
+        agent.network._noise.draw(agent.network.weights, tf.constant([0, 1]))[2]
+        - agent.network.weights[2]
+    ).numpy()
     assert (np.abs(noise - noise.T) > 1e-5).sum() == 6 * 5
 
 
 @pytest.mark.parametrize(("scaling", "deviation"), [("centered", 0.433), ("standard", 0.974)])
 def test_discrete_observations_are_scaled_too(scaling, deviation):
     """Each of four states has the variance 3/16, to which standard adds a floor of 0.01."""
-    inputs = learner(Noise(spaces.Discrete(4, start=2)), input_scaling=scaling).network.inputs
+    env = Noise(spaces.Discrete(4, start=2))
+    inputs = q_learner(env, np.arange(2, 6), input_scaling=scaling).model.inputs
     scaled = inputs(np.arange(2, 6))
     assert (np.mean(scaled), np.std(scaled)) == pytest.approx((0, deviation), abs=0.01)

@@ -3,10 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerasrl.agents.dqn.learner import Learner
 from kerasrl.compute.variables import assign
 from kerasrl.networks.rank import effective_rank, ranks_of
-from tests.support.runs import resolved
+from tests.support.parts import q_learner
 
 
 def with_singular_values(values, seed=0):
@@ -29,7 +28,7 @@ def test_the_last_hundredth_of_the_sum_does_not(values, rank):
 
 
 def test_the_first_dense_layer_and_the_last_hidden_layer_are_measured():
-    network = Learner(*resolved(hidden=[6, 5])).network
+    network = q_learner(hidden=[6, 5]).model
     first = np.eye(4, 6, dtype=np.float32) * [[1], [1], [1], [0]]
     assign(network.weights[:3:2], [first, np.eye(6, 5, dtype=np.float32) * [1, 1, 0, 0, 0]])
     observations = np.random.default_rng(0).random((100, 4), np.float32)

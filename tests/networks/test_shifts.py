@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kerasrl import dqn
-from kerasrl.agents.dqn.learner import Learner
 from kerasrl.networks.shifts import draw_offsets, shifted
+from tests.support.parts import q_learner
 from tests.support.runs import TINY_DQN, resolved
 
 
@@ -37,7 +37,7 @@ def test_offsets_are_even_over_the_square_and_follow_the_seed():
 @pytest.mark.parametrize("settings", [{"reuse_patches": True}, {"input_scaling": "centered"}])
 def test_images_are_shifted_after_they_are_scaled(settings):
     small = {"torso": "nips", "screen_size": 44, "replay_buffer_size": 100}
-    network = Learner(*resolved(env="Pong", **small | settings)).network
+    network = q_learner("Pong", **small | settings).model
     frames = tf.constant(np.random.default_rng(0).integers(256, size=(8, 4, 44, 44), dtype="uint8"))
     offsets = tf.constant([[1, -2]] * 8)
     expected = network.body(shifted(network.inputs(frames), offsets))
@@ -73,4 +73,4 @@ def test_places_within_reach_of_each_other_come_to_share_their_value(reach, valu
 def test_a_file_s_shift_is_left_out_where_there_are_no_images(tmp_path):
     (tmp_path / "a.toml").write_text("random_shift = 2")
     config, _ = resolved(env="CartPole-v1", config=tmp_path / "a.toml")
-    assert config.shift(0) == 0
+    assert config.random_shift(0) == 0

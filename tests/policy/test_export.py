@@ -10,11 +10,11 @@ import tensorflow as tf
 
 import kerasrl
 from kerasrl import InputError
-from kerasrl.agents.actor_critic.learner import build_network, policy_of
-from kerasrl.agents.dqn.learner import Learner
-from tests.support.runs import ROOT, python, resolved
+from tests.support.parts import actor_critic, q_learner
+from tests.support.runs import ROOT, python
 
 VARIANTS = {
+    "implicit": ("dqn", "CartPole-v1", {"head": "implicit_quantile", "dueling": True}),
     "nature-c51": ("dqn", "Pong", {}),
     "small-quantile": (
         "dqn",
@@ -41,6 +41,9 @@ import sys
 sys.modules["kerasrl"] = None
 from pathlib import Path
 import keras, numpy as np, tensorflow as tf
+from tests.support.parts import actor_critic, collector_of, explorer_of, q_learner
+from tests.support.parts import actor_critic, q_learner
+from tests.support.runs import resolved
 
 for folder in Path(sys.argv[1]).iterdir():
     model, found = tf.saved_model.load(folder / "export"), {}
@@ -63,11 +66,12 @@ for folder in Path(sys.argv[1]).iterdir():
 def make_policy(name):
     agent, env, settings = VARIANTS[name]
     if agent != "dqn":
-        config, task = resolved(agent, env, **settings)
-        return policy_of(build_network(config, task, None), config, task)
+        network, run = actor_critic(agent, env, **settings)
+        return run.make_policy(network.policy_model())
     torso = keras.Sequential([keras.Input((4,)), keras.layers.Dense(9), keras.layers.Dropout(0.5)])
-    config, task = resolved(agent, env, replay_buffer_size=100, **settings)
-    return Learner(config, task, torso if name == "own-torso" else None).policy
+    return q_learner(
+        env, replay_buffer_size=100, network=torso if name == "own-torso" else None, **settings
+    ).policy
 
 
 @pytest.fixture(scope="module")

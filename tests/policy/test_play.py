@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
-from kerasrl.policy.play import Evaluation, envs_for, play, sample_actions
+from kerasrl.networks.distributions import Categorical
+from kerasrl.policy.evaluation import Evaluation
+from kerasrl.policy.play import envs_for, play
+from kerasrl.specs import DiscreteActions
 from tests.support.envs import Recall, Treadmill, envs_of
 
 
@@ -43,5 +46,7 @@ def test_recurrent_state_is_not_carried_between_games():
 
 
 def test_sampled_actions_follow_the_softmax():
-    actions = sample_actions(np.log([[1, 3, 6]] * 20_000), np.random.default_rng(0))
+    actions = Categorical(DiscreteActions(3)).sample(
+        np.log([[1, 3, 6]] * 20_000), np.random.default_rng(0)
+    )
     assert np.bincount(actions) / 20_000 == pytest.approx([0.1, 0.3, 0.6], abs=0.01)

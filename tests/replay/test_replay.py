@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerasrl.envs.backend import Frames, Spaces
+from kerasrl.envs.backend import BackendStep
 from kerasrl.envs.batched import BatchedEnv
-from kerasrl.replay.prioritized import PrioritizedReplay
-from kerasrl.replay.uniform import Replay
+from kerasrl.replay.prioritized import PrioritizedReplayBuffer
+from kerasrl.replay.uniform import ReplayBuffer
+from kerasrl.specs import DiscreteActions, EnvSpec
 
 GOES_ON, LIFE_LOST, TERMINATED, TRUNCATED = range(4)
 
@@ -34,7 +35,7 @@ class Script:
         last = {env: self.frames[env].copy() for env in np.flatnonzero(ends >= TERMINATED)}
         for env in last:
             self.frames[env] = [env, self.frames[env, 1] + 1, 0]
-        return Frames(
+        return BackendStep(
             self.frames.copy(),
             rewards * 1.0,
             ends == TERMINATED,
@@ -44,18 +45,18 @@ class Script:
         )
 
 
-def fill(rows, capacity=100, stack=0, kind=Replay, **options):
+def fill(rows, capacity=100, stack=0, kind=ReplayBuffer, **options):
     """A replay fed with `rows`, and each environment's steps as the actor saw them."""
-    spaces, count = Spaces("vector", (3,), "int32", 1000, stack), len(rows[0])
-    envs = BatchedEnv(Script(rows), spaces, count)
-    replay = kind(capacity, spaces, count, np.random.default_rng(0), **options)
+    spec, count = EnvSpec("vector", (3,), "int32", DiscreteActions(1000), stack), len(rows[0])
+    envs = BatchedEnv(Script(rows), spec, count, terminal_on_life_loss=True)
+    replay = kind(capacity, spec, count, np.random.default_rng(0), **options)
     replay.begin(envs.observations)
     seen = [[] for _ in range(count)]
     for time in range(len(rows)):
         observations, actions = envs.observations, np.arange(count) + time * count
         step = envs.step(actions)
-        terminals = step.terminated | step.life_lost
-        replay.add(actions, step.rewards, terminals, step)
+        terminals = step.terminals
+        replay.add(actions, step)
         for e in range(count):
             ends = (terminals[e], step.truncated[e])
             seen[e].append(
@@ -117,7 +118,7 @@ SCRIPTS = st.integers(1, 3).flatmap(
 
 @given(SCRIPTS, st.integers(3, 40), st.sampled_from([0, 1, 2, 4]), st.integers(1, 4), st.booleans())
 def test_the_replay_agrees_with_a_naive_one(rows, capacity, stack, n_step, prioritized):
-    kind = {"kind": PrioritizedReplay, "alpha": 0.6, "epsilon": 1e-6} if prioritized else {}
+    kind = {"kind": PrioritizedReplayBuffer, "alpha": 0.6, "epsilon": 1e-6} if prioritized else {}
     replay, seen = fill(rows, capacity, stack, n_step=n_step, gamma=0.5, **kind)
     naive = [naive_transitions(steps, n_step, 0.5) for steps in seen]
     held = contents(replay)
@@ -154,7 +155,7 @@ def test_starting_afresh_cuts_off_the_games_in_progress():
 
 def prioritized(count, capacity=100, alpha=1.0):
     rows = [[(0, TERMINATED)]] * count
-    return fill(rows, capacity, kind=PrioritizedReplay, alpha=alpha, epsilon=1e-12)[0]
+    return fill(rows, capacity, kind=PrioritizedReplayBuffer, alpha=alpha, epsilon=1e-12)[0]
 
 
 @pytest.mark.parametrize("capacity", [4, 7, 1500])
@@ -184,15 +185,15 @@ def test_a_new_transition_has_the_highest_priority_so_far(alpha):
     replay = prioritized(1, alpha=alpha)
     replay.update_priorities(np.array([0]), np.array([5.0]))
     replay.update_priorities(np.array([0]), np.array([1.0]))
-    step = BatchedEnv(Script([[(0, TERMINATED)]]), replay._spaces, 1).step(np.zeros(1, int))
-    replay.add(np.zeros(1), step.rewards, step.terminated, step)
+    step = BatchedEnv(Script([[(0, TERMINATED)]]), replay._spec, 1).step(np.zeros(1, int))
+    replay.add(np.zeros(1), step)
     assert replay.get_state()["priorities"][:3] == pytest.approx([1, 5**alpha, 0])
 
 
 def test_a_million_atari_transitions_fit_in_7_3_gb():
-    spaces = Spaces("image", (84, 84), "uint8", 6, stack=4)
+    spec = EnvSpec("image", (84, 84), "uint8", DiscreteActions(6), stack=4)
     tracemalloc.start()
-    replay = PrioritizedReplay(10**6, spaces, 1, None, alpha=0.6, epsilon=1e-6)
+    replay = PrioritizedReplayBuffer(10**6, spec, 1, None, alpha=0.6, epsilon=1e-6)
     allocated = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert replay.frames.nbytes < allocated <= Replay.bytes_needed(10**6, spaces, 1, 1) <= 7.3e9
+    assert replay.frames.nbytes < allocated <= ReplayBuffer.bytes_needed(10**6, spec, 1, 1) <= 7.3e9

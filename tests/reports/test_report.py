@@ -117,7 +117,7 @@ def test_a_band_spans_the_seeds_on_either_axis():
 
 
 def test_runs_of_the_first_release_are_read():
-    records = Study(read_records([ROOT / "tests/runs/version_1"])).records
+    records = Study(read_records([ROOT / "tests/training/version_1"])).records
     assert len(records) == 3 and "damaged" not in {record.status for record in records}
 
 

@@ -4,23 +4,21 @@ import os
 import sys
 import threading
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from kerasrl.envs.config import EnvConfig
-from kerasrl.envs.lookup import open_task
+from kerasrl.envs.lookup import open_env
 
 
-def task_of(env="Pong", **settings):
-    if isinstance(env, str):
-        return open_task(EnvConfig(env=env, **settings))
-    return open_task(EnvConfig(**settings), env)
+def factory_of(env="Pong", **settings):
+    return open_env({"env": env, **settings}) if isinstance(env, str) else open_env(settings, env)
 
 
 def envs_of(env="Pong", count=1, seed=0, camera=None, **settings):
-    return task_of(env, **settings).make(count, np.random.default_rng(seed), camera=camera)
+    return factory_of(env, **settings).make(count, np.random.default_rng(seed), camera=camera)
 
 
 class Chain(gym.Env):
@@ -153,6 +151,9 @@ class Gated(Treadmill):
 
     def step(self, action):
         self.taken += 1
+        if self.taken == 1:
+            seen = Path(os.environ["GATE"]).with_name(f"gpus-{os.getpid()}")
+            seen.write_text(os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
         if self.taken > 30 and os.path.exists(os.environ["GATE"]):
             time.sleep(0.3)
         return super().step(action)

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from kerasrl.agents.dqn.loop import make_replay
-from kerasrl.runs.archive import read_checkpoint
+from kerasrl.agents.off_policy import make_replay
+from kerasrl.checkpoints.archive import read_checkpoint
 from tests.support.runs import checkpoints, resolved
 
 
 def stored_transitions(folder):
     """Every transition of a DQN run's newest checkpoint, by environment and then by slot."""
-    config, task = resolved("dqn", None, f"{folder}/args.json")
+    settings, _ = resolved("dqn", None, f"{folder}/args.json")
     state = read_checkpoint(checkpoints(folder)[-1])["replay"]
-    replay = make_replay(config, task.spaces)
+    replay = make_replay(settings)
     replay.set_state(state)
     slots = np.flatnonzero(replay.ready)
     transitions = replay.gather(slots, np.ones(len(slots)))._asdict()
     del transitions["weights"]
-    if config.prioritized:
+    if settings.prioritized:
         transitions["priorities"] = replay.get_state()["priorities"][slots]
     return transitions

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from kerasrl.agents.launch import resolve
+from kerasrl.agents.registry import AGENTS
+from kerasrl.checkpoints.archive import read_checkpoint
 from kerasrl.cli.main import main
-from kerasrl.runs.archive import read_checkpoint
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,6 +28,15 @@ TINY_DQN = {
     "target_update_freq": 50,
     "eval_freq": 0,
     "quiet": True,
+}
+LEARNS_VALUES = TINY_DQN | {
+    "gamma": 0.5,
+    "num_steps": 4000,
+    "num_envs": 4,
+    "batch_size": 64,
+    "replay_buffer_size": 4000,
+    "exploration": 1,
+    "lr": "0:0.02,100%:0",
 }
 
 
@@ -112,8 +121,15 @@ def wait_until(condition, process=None, pause=0.02, patience=240):
         time.sleep(pause)
 
 
-def resolved(agent="dqn", env="CartPole-v1", config=None, **settings):
-    return resolve(agent, env, config, settings)
+def experiment_of(agent="dqn", env="CartPole-v1", config=None, **settings):
+    experiment = AGENTS[agent].request(env, config, settings).resolve()
+    experiment.settings.refuse_unused()
+    return experiment
+
+
+def resolved(*arguments, **settings):
+    """Returns the settings and the environment factory."""
+    return experiment_of(*arguments, **settings)[1:3]
 
 
 def checkpoints(folder):

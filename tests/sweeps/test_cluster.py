@@ -9,14 +9,13 @@ import tempfile
 import uuid
 from pathlib import Path
 
-import psutil
 import pytest
 import ray
 from ray._private.utils import check_version_info
 
+from kerasrl.checkpoints.remote import Remote
+from kerasrl.config.addresses import Address
 from kerasrl.reports.records import read_records
-from kerasrl.runs.addresses import Address
-from kerasrl.runs.remote import Remote
 from tests.support.runs import background, command, rows, saved_step, user_environment, wait_until
 from tests.support.servers import S3, free_port
 from tests.support.sweeps import GATED, STEPS, kill_family, write_sweep
@@ -82,9 +81,7 @@ def test_ctrl_c_saves_the_runs_in_progress_and_starts_no_other_and_none_sees_a_g
     write_sweep({"seed": [1, 2, 3]}, env=GATED)
     with background("sweep", "sweep.toml", "--save-dir", "study", "--ray", cluster[0]) as sweep:
         wait_until(lambda: len(list(Path("study").glob("*/checkpoints/step-*30"))) == 2, sweep)
-        nodes = psutil.Process().children(recursive=True)
-        trainers = [p for p in nodes if p.cmdline()[-1:] == ["kerasrl.sweeps.trainee"]]
-        assert [p.environ()["CUDA_VISIBLE_DEVICES"] for p in trainers] == ["", ""]
+        assert [path.read_text() for path in Path("gate").parent.glob("gpus-*")] == ["", ""]
         sweep.send_signal(signal.SIGINT)
         assert sweep.wait(120) == 130, Path("trainer.log").read_text()
     started = [log.parent for log in Path("study").glob("*/train.log")]

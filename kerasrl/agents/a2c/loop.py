@@ -1,34 +1,32 @@
 """Synchronous advantage actor-critic (Mnih et al., 2016)."""
 
-import keras
-
-from kerasrl.agents.a2c.config import Config
-from kerasrl.agents.actor_critic.actor import Actor
-from kerasrl.agents.actor_critic.learner import Learner
+from kerasrl.agents.actor_critic.learner import ActorCriticLearner
+from kerasrl.agents.actor_critic.loop import train_on_policy
+from kerasrl.agents.actor_critic.losses import A2CLoss
 from kerasrl.compute.optimizers import RMSProp
-from kerasrl.runs.run import Run
-from kerasrl.seeding import generator
+from kerasrl.config.actor_critic import A2CSettings
+from kerasrl.networks.actor_critic import ActorCritic
+from kerasrl.replay.rollout import Rollout
+from kerasrl.training.run import Run
 
 # How far an update moved the policy takes another forward pass to measure.
 UPDATES_BETWEEN_KL = 50
 
 
-def train(config: Config, run: Run, torso: keras.Model | None) -> None:
-    rmsprop = (config.rmsprop_decay, config.rmsprop_epsilon, config.rmsprop_style)
-    learner = Learner(config, run.task, torso, lambda weights: RMSProp(weights, *rmsprop))
-    actor = Actor(config, learner.network, run.make_envs(), generator(config.seed, "actor"))
-    run.start(learner.policy, learner=learner, actor=actor)
-    steps = config.num_envs * config.rollout_steps
+def train(settings: A2CSettings, run: Run) -> None:
+    network = ActorCritic(run.network_builder(settings.initialization), settings.lstm_units)
+    loss, rng = A2CLoss(settings.value_coef, settings.entropy_coef), run.rng("learner")
+    rmsprop = RMSProp(
+        network.weights, settings.rmsprop_decay, settings.rmsprop_epsilon, settings.rmsprop_style
+    )
+    learner = ActorCriticLearner(network, loss, rmsprop, rng, settings.lr, settings.max_grad_norm)
 
-    while run.continues():
-        rollout, games = actor.collect()
-        if config.standardize_advantages:
+    def learn_from(rollout: Rollout) -> dict[str, float]:
+        if settings.standardize_advantages:
             rollout = rollout.with_standard_advantages()
         metrics = learner.update(rollout, run.step)
-
-        updates = run.step // steps + 1
-        if updates % UPDATES_BETWEEN_KL == 1:
+        if run.step // settings.batch_size % UPDATES_BETWEEN_KL == 0:
             metrics["approx_kl"] = learner.divergence(rollout)
-        metrics |= {"explained_variance": rollout.explained_variance(), "updates": updates}
-        metrics |= learner.ranks(rollout, run.step, config.rank_freq)
-        run.report(steps, games, metrics)
+        return metrics
+
+    train_on_policy(settings, run, learner, learn_from)

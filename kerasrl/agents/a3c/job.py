@@ -5,12 +5,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import ale_py  # noqa: F401 - its ids are registered before the parent's are added
 import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from kerasrl.agents.a3c.config import Config
-from kerasrl.envs.task import Task
+from kerasrl.config.actor_critic import A3CSettings
+from kerasrl.envs.factory import EnvFactory
 from kerasrl.errors import InputError, reason_of
 
 if TYPE_CHECKING:
@@ -23,13 +24,15 @@ class Job:
     A worker never runs the user's script, so classes from that script travel by value.
     """
 
-    def __init__(self, config: Config, task: Task, torso: "keras.Model | None") -> None:
-        self.config = config
+    def __init__(
+        self, settings: A3CSettings, env_factory: EnvFactory, torso: "keras.Model | None"
+    ) -> None:
+        self.settings = settings.only(A3CSettings)
         self._env_specs = _packed_one_by_one(
             {name: _without_main(spec) for name, spec in gym.registry.items()}
         )
         try:
-            self._task = cloudpickle.dumps(task)
+            self._env_factory = cloudpickle.dumps(env_factory)
         except Exception as error:
             raise InputError(
                 f"The environment cannot be sent to a worker process ({reason_of(error)}). Pass "
@@ -37,16 +40,16 @@ class Job:
             ) from error
         self._torso = _described(torso) if torso else None
 
-    def unpack(self) -> "tuple[Task, keras.Model | None]":
+    def unpack(self) -> "tuple[EnvFactory, keras.Model | None]":
         import keras
 
         gym.registry.update(_unpacked_one_by_one(self._env_specs))
-        task = cloudpickle.loads(self._task)
+        env_factory = cloudpickle.loads(self._env_factory)
         if self._torso is None:
-            return task, None
+            return env_factory, None
         description, custom_objects = self._torso
         # Safe mode guards against strangers' files. This description is the parent's own.
-        return task, keras.saving.deserialize_keras_object(
+        return env_factory, keras.saving.deserialize_keras_object(
             description, _unpacked_one_by_one(custom_objects), safe_mode=False
         )
 
@@ -77,7 +80,10 @@ def _without_main(spec: EnvSpec) -> EnvSpec:
 
 
 def _packed_one_by_one(registry: Mapping[str, Any]) -> dict[str, bytes]:
-    """An entry that cannot travel is left out, since the run most likely does not use it."""
+    """Pickles each entry.
+
+    An entry that cannot travel is left out, since the run most likely does not use it.
+    """
     packed = {}
     for name, entry in registry.items():
         with contextlib.suppress(Exception):

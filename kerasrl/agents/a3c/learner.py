@@ -3,11 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.agents.a3c.config import Config
-from kerasrl.agents.actor_critic.learner import Metrics, gradients_of
+from kerasrl.agents.actor_critic.losses import A2CLoss, Tensors
 from kerasrl.compute.graphs import Compiled
 from kerasrl.compute.optimizers import clipped
 from kerasrl.compute.variables import assign
+from kerasrl.config.actor_critic import A3CSettings
 from kerasrl.networks.actor_critic import ActorCritic
 from kerasrl.replay.rollout import Rollout
 
@@ -15,11 +15,13 @@ from kerasrl.replay.rollout import Rollout
 class LocalLearner:
     """Weights and gradients are each one flat array, as they are in shared memory."""
 
-    def __init__(self, config: Config, network: ActorCritic) -> None:
-        self._config, self._network = config, network
+    def __init__(
+        self, network: ActorCritic, loss: A2CLoss, steps: int, max_grad_norm: float, decay: float
+    ) -> None:
+        self._network, self._loss, self._steps = network, loss, steps
+        self._max_grad_norm, self._weight_decay = max_grad_norm, decay
         self._load = Compiled(self._load_graph, xla=False)
-        is_tiny = network.torso.acts_best_in_xla(config.rollout_steps)
-        self._gradient = Compiled(self._gradient_graph, xla=is_tiny)
+        self._gradient = Compiled(self._gradient_graph, xla=network.torso.acts_best_in_xla(steps))
 
     def load(self, weights: np.ndarray) -> None:
         self._load(weights)
@@ -33,19 +35,25 @@ class LocalLearner:
         parts = tf.split(flat, [weight.shape.num_elements() for weight in weights])
         assign(weights, [tf.reshape(p, w.shape) for p, w in zip(parts, weights, strict=True)])
 
-    def _gradient_graph(self, *columns: tf.Tensor) -> tuple[tf.Tensor, Metrics]:
-        config, weights = self._config, self._network.weights
-        means, metrics = gradients_of(self._network, config, Rollout(*columns))
+    def _gradient_graph(self, *columns: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
+        weights = self._network.weights
+        means, metrics = self._loss.gradients(self._network, Rollout(*columns), {})
         # A3C's loss is summed over the steps, not averaged.
-        sums = [mean * config.rollout_steps for mean in means]
+        sums = [mean * self._steps for mean in means]
         norm = tf.linalg.global_norm(sums)
         gradients = [
-            gradient + config.weight_decay * weight
-            if config.weight_decay and len(weight.shape) > 1
+            gradient + self._weight_decay * weight
+            if self._weight_decay and len(weight.shape) > 1
             else gradient
             for gradient, weight in zip(
-                clipped(sums, norm, config.max_grad_norm), weights, strict=True
+                clipped(sums, norm, self._max_grad_norm), weights, strict=True
             )
         ]
         flat = tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients], axis=0)
         return flat, metrics | {"gradient_norm": norm}
+
+
+def make_learner(settings: A3CSettings, network: ActorCritic) -> LocalLearner:
+    loss = A2CLoss(settings.value_coef, settings.entropy_coef)
+    limits = (settings.max_grad_norm, settings.weight_decay)
+    return LocalLearner(network, loss, settings.rollout_steps, *limits)

@@ -2,19 +2,18 @@
 
 import time
 
-import keras
 import numpy as np
 
-from kerasrl.agents.a3c.config import Config
-from kerasrl.agents.a3c.crew import Crew
 from kerasrl.agents.a3c.job import Job
-from kerasrl.agents.a3c.learner import LocalLearner
-from kerasrl.agents.a3c.shared import Shared, flatten
+from kerasrl.agents.a3c.learner import make_learner
+from kerasrl.agents.a3c.pool import WorkerPool
+from kerasrl.agents.a3c.shared import SharedParameters, flatten
 from kerasrl.agents.a3c.worker import Start
-from kerasrl.agents.actor_critic.learner import build_network, policy_of
 from kerasrl.compute.variables import values_of
-from kerasrl.runs.run import Run
+from kerasrl.config.actor_critic import A3CSettings
+from kerasrl.networks.actor_critic import ActorCritic
 from kerasrl.state import State
+from kerasrl.training.run import Run
 
 POLL_SECONDS = 0.2
 
@@ -22,19 +21,18 @@ POLL_SECONDS = 0.2
 class Snapshot:
     """The shared weights and statistics as they were at the last `take`."""
 
-    def __init__(self, config: Config, run: Run, torso: keras.Model | None) -> None:
-        self.network = build_network(config, run.task, torso)
-        self._learner = LocalLearner(config, self.network)
+    def __init__(self, settings: A3CSettings, network: ActorCritic) -> None:
+        self.network, self._learner = network, make_learner(settings, network)
         self._mean_squares = np.zeros_like(flatten(values_of(self.network.weights)))
 
-    def share(self, num_workers: int, step: int) -> Shared:
-        shared = Shared(len(self._mean_squares), num_workers)
+    def share(self, num_workers: int, step: int) -> SharedParameters:
+        shared = SharedParameters(len(self._mean_squares), num_workers)
         shared.weights[:] = flatten(values_of(self.network.weights))
         shared.mean_squares[:] = self._mean_squares
         shared.count(-1, step)
         return shared
 
-    def take(self, shared: Shared) -> None:
+    def take(self, shared: SharedParameters) -> None:
         self._learner.load(shared.weights)
         self._mean_squares = shared.mean_squares.copy()
 
@@ -46,28 +44,32 @@ class Snapshot:
         self._mean_squares = state["mean_squares"]
 
 
-def train(config: Config, run: Run, torso: keras.Model | None) -> None:
-    model = Snapshot(config, run, torso)
-    job = Job(config, run.task, torso)
-    run.start(policy_of(model.network, config, run.task), model=model)
+def train(settings: A3CSettings, run: Run) -> None:
+    network = ActorCritic(run.network_builder(settings.initialization), settings.lstm_units)
+    model, job = Snapshot(settings, network), Job(settings, run.env_factory, run.part("network"))
+    run.start(
+        run.make_policy(network.policy_model(), eval_sample=settings.eval_sample), model=model
+    )
     if run.step:
-        run.say("A3C resumes its weights, statistics and step count; its workers start new games.")
-    shared = model.share(config.num_envs, run.step)
+        run.say("A3C resumes its weights, statistics and step count; workers start new episodes.")
+    shared = model.share(settings.num_envs, run.step)
 
     def make_start() -> Start:
-        return Start(model.network.get_state(), run.progress.episodes // config.num_envs)
+        return Start(network.get_state(), run.progress.episodes // settings.num_envs)
 
-    crew = Crew(job, make_start, shared)
+    pool = WorkerPool(job, make_start, shared)
     try:
         while run.continues():
-            crew.keep_running()
+            pool.keep_running()
             time.sleep(POLL_SECONDS)
             step = shared.step
-            games, metrics = crew.news()
+            episodes, metrics = pool.receive()
             model.take(shared)
-            # Workers race, so a game's own count may lie just outside this report's stretch.
-            games = [game.moved(step=min(max(game.step, run.step), step)) for game in games]
-            metrics["updates"] = step // config.rollout_steps
-            run.report(step - run.step, sorted(games, key=lambda game: game.step), metrics)
+            # Workers race, so an episode's count may lie just outside this report's stretch.
+            episodes = [
+                episode.moved(step=min(max(episode.step, run.step), step)) for episode in episodes
+            ]
+            metrics["updates"] = step // settings.rollout_steps
+            run.report(step - run.step, sorted(episodes, key=lambda episode: episode.step), metrics)
     finally:
-        crew.close(gently=config.profile or config.gym_monitor)
+        pool.close(gently=settings.profile or settings.gym_monitor)

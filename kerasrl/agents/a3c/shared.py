@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 
-class Shared:
+class SharedParameters:
     """The memory has no name in the system, so it is freed with the last process that maps it."""
 
     def __init__(self, size: int, num_workers: int) -> None:
@@ -28,14 +28,22 @@ class Shared:
         return int(sum(self._counts))
 
     def count(self, worker: int, steps: int) -> None:
-        """Each worker adds to a slot of its own, so no step is lost. Slot -1 is for past steps."""
+        """Counts steps.
+
+        Each worker adds to a slot of its own, so no step is lost. Slot -1 is for past steps.
+        """
         self._counts[worker] += steps
 
     def steps_of(self, worker: int) -> int:
         return int(self._counts[worker])
 
-    def apply(self, gradient: np.ndarray, rate: float, decay: float, epsilon: float) -> None:
-        """m = decay m + (1 - decay) g^2, then w -= rate g / sqrt(m + epsilon)."""
+    def apply(
+        self, gradient: np.ndarray, learning_rate: float, decay: float, epsilon: float
+    ) -> None:
+        """Takes an RMSProp step.
+
+        m = decay m + (1 - decay) g^2, then w -= learning_rate g / sqrt(m + epsilon).
+        """
         weights, squares = self.weights, self.mean_squares
         work = np.square(gradient)
         work -= squares
@@ -46,7 +54,7 @@ class Shared:
         work += epsilon
         np.sqrt(work, out=work)
         np.divide(gradient, work, out=work)
-        work *= rate
+        work *= learning_rate
         weights -= work
 
 

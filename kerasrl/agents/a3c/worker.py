@@ -1,29 +1,23 @@
-"""A worker process: its own game and seed, and the loop of Mnih et al. (2016)."""
+"""A worker process: its own environment and seed, and the loop of Mnih et al. (2016)."""
 
 import contextlib
 import cProfile
 import gc
-import multiprocessing
-import os
-import signal
-import threading
 import time
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from kerasrl.agents.a3c.config import Config
 from kerasrl.agents.a3c.job import Job
-from kerasrl.agents.a3c.shared import Shared
-from kerasrl.agents.checks import require_finite
-from kerasrl.compute.devices import hide_gpus
+from kerasrl.agents.a3c.shared import SharedParameters
 from kerasrl.compute.startup import start_tensorflow
-from kerasrl.console import expendable_output
-from kerasrl.envs.task import Task
-from kerasrl.errors import InputError, TrainingError, show_warnings
+from kerasrl.config.actor_critic import A3CSettings
+from kerasrl.envs.factory import EnvFactory
+from kerasrl.errors import InputError, TrainingError
+from kerasrl.loggers.video import VideoRecorder
 from kerasrl.runs.folder import RunFolder
-from kerasrl.runs.monitor import Monitor
 from kerasrl.seeding import generator
 from kerasrl.state import State
+from kerasrl.training.checks import require_finite
 
 REPORT_SECONDS = 0.2
 
@@ -32,16 +26,11 @@ class Start(NamedTuple):
     """Where the run stands when a worker starts."""
 
     network: State
-    games_filmed: int
+    episodes_filmed: int
 
 
-@expendable_output()
-def work(job: Job, start: Start, shared: Shared, index: int, parent: Connection) -> None:
-    """Sends `(games, metrics)` as it goes, or the text of an error."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    hide_gpus()
-    show_warnings()
+def work(parent: Connection, job: Job, start: Start, shared: SharedParameters, index: int) -> None:
+    """Sends `(episodes, metrics)` as it goes, or the text of an error."""
     try:
         with contextlib.ExitStack() as cleanup:
             _learn(job, start, shared, index, parent, cleanup)
@@ -54,70 +43,79 @@ def work(job: Job, start: Start, shared: Shared, index: int, parent: Connection)
 def _learn(
     job: Job,
     start: Start,
-    shared: Shared,
+    shared: SharedParameters,
     index: int,
     parent: Connection,
     cleanup: contextlib.ExitStack,
 ) -> None:
-    config = job.config
-    start_tensorflow(config.threads, config.threads_per_op)
+    settings = job.settings
+    start_tensorflow(settings.threads, settings.threads_per_op)
     gc.freeze()  # else every full collection walks all of TensorFlow
-    from kerasrl.agents.a3c.learner import LocalLearner
-    from kerasrl.agents.actor_critic.actor import Actor
-    from kerasrl.agents.actor_critic.learner import build_network
+    from kerasrl.agents.a3c.learner import make_learner
+    from kerasrl.agents.actor_critic.collector import RolloutCollector
     from kerasrl.compute.graphs import xla_allowed
+    from kerasrl.networks.actor_critic import ActorCritic
+    from kerasrl.networks.builder import NetworkBuilder
 
-    cleanup.enter_context(xla_allowed(config.xla))
-    task, torso = job.unpack()
-    network = build_network(config, task, torso)
+    cleanup.enter_context(xla_allowed(settings.xla))
+    env_factory, torso = job.unpack()
+    builder = NetworkBuilder(env_factory, settings, settings.seed, settings.initialization, torso)
+    network = ActorCritic(builder, settings.lstm_units)
     network.set_state(start.network)
-    # The step is in the seed so that a resumed or replaced worker plays new games.
-    rng = generator(config.seed, "worker", index, shared.steps_of(-1) + shared.steps_of(index))
+    # The step is in the seed so that a resumed or replaced worker plays new episodes.
+    rng = generator(settings.seed, "worker", index, shared.steps_of(-1) + shared.steps_of(index))
     # Every core has a worker, so an emulator thread would add only the cost of waiting for it.
-    envs = task.make(1, rng, threads=0, **_watchers(config, task, start, index, cleanup))
+    envs = env_factory.make(
+        1, rng, threads=0, **_watchers(settings, env_factory, start, index, cleanup)
+    )
     cleanup.callback(envs.close)
-    actor, learner = Actor(config, network, envs, rng), LocalLearner(config, network)
+    returns = (settings.rollout_steps, settings.gamma, settings.gae_lambda)
+    collector, learner = (
+        RolloutCollector(network, envs, rng, *returns),
+        make_learner(settings, network),
+    )
     reported_at = 0.0
 
-    while shared.step < config.num_steps and not parent.poll():
+    while shared.step < settings.num_steps and not parent.poll():
         learner.load(shared.weights)
-        rollout, games = actor.collect()
+        rollout, episodes = collector.collect()
         gradient, metrics = learner.gradient(rollout)
         step = shared.step
         require_finite(metrics, step)
-        rate = config.lr.value(step, config.num_steps)
-        shared.apply(gradient, rate, config.rmsprop_decay, config.rmsprop_epsilon)
+        learning_rate = settings.lr(step)
+        shared.apply(gradient, learning_rate, settings.rmsprop_decay, settings.rmsprop_epsilon)
 
-        if games or time.monotonic() - reported_at > REPORT_SECONDS:
-            metrics |= {"learning_rate": rate, "explained_variance": rollout.explained_variance()}
-            ended_at = step + config.rollout_steps
-            games = [game.moved(env_index=index, step=ended_at) for game in games]
-            parent.send((games, metrics))
+        if episodes or time.monotonic() - reported_at > REPORT_SECONDS:
+            metrics |= {
+                "learning_rate": learning_rate,
+                "explained_variance": rollout.explained_variance(),
+            }
+            ended_at = step + settings.rollout_steps
+            episodes = [episode.moved(env_index=index, step=ended_at) for episode in episodes]
+            parent.send((episodes, metrics))
             reported_at = time.monotonic()
-        shared.count(index, config.rollout_steps)
+        shared.count(index, settings.rollout_steps)
 
 
 def _watchers(
-    config: Config, task: Task, start: Start, index: int, cleanup: contextlib.ExitStack
+    settings: A3CSettings,
+    env_factory: EnvFactory,
+    start: Start,
+    index: int,
+    cleanup: contextlib.ExitStack,
 ) -> dict[str, Any]:
-    """Starts the profiler, and gives what `Task.make` needs for a video or a window."""
+    """Starts the profiler, and returns what `EnvFactory.make` needs for a video or a window."""
     options: dict[str, Any] = {}
-    folder = RunFolder(config.save_dir) if config.save_dir else None
-    if folder and config.profile:
+    folder = RunFolder(settings.save_dir) if settings.save_dir else None
+    if folder and settings.profile:
         profiler = cProfile.Profile()
         cleanup.callback(profiler.dump_stats, folder.path / f"profile-{index}.out")
         profiler.enable()
-    if folder and config.gym_monitor and index == 0:
-        monitor = options["camera"] = Monitor(folder.videos, task.pictures_per_second)
-        monitor.set_state({"game": start.games_filmed})
-        monitor.begin_game()
-        cleanup.callback(monitor.finish)
-    if config.use_sdl and task.rom and index == 0:
+    if folder and settings.gym_monitor and index == 0:
+        recorder = options["camera"] = VideoRecorder(folder.videos, env_factory.frames_per_second)
+        recorder.set_state({"game": start.episodes_filmed})
+        recorder.begin_episode()
+        cleanup.callback(recorder.finish)
+    if settings.use_sdl and env_factory.rom and index == 0:
         options["window"] = True
     return options
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

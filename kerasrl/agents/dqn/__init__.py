@@ -1,7 +1,11 @@
 """Deep Q-learning, from plain DQN to Rainbow."""
 
-from kerasrl.agents.api import Trainer
+from kerasrl.agents.agent import Agent
+from kerasrl.agents.memory import dqn_memory
+from kerasrl.config.dqn import DQNSettings
 
 __all__ = ["learn"]
 
-learn = Trainer("dqn").learn
+_SUMMARY = "deep Q-learning, up to Rainbow"
+agent = Agent("dqn", DQNSettings, f"{__name__}.loop:train", _SUMMARY, dqn_memory)
+learn = agent.learn

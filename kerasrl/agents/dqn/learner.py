@@ -1,42 +1,26 @@
-"""The Q-network, its target and the update."""
+"""The update of a Q-network and of its target."""
 
 import functools
 from concurrent.futures import Future
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.agents.checks import require_finite
-from kerasrl.agents.dqn.config import Config
-from kerasrl.compute.graphs import Compiled, finished, fused
-from kerasrl.compute.keras_globals import default_keras_settings
-from kerasrl.compute.optimizers import Adam, KerasOptimizer, Optimizer, clipped
-from kerasrl.compute.variables import assign, copies_of, restore, values_of
-from kerasrl.envs.task import Task
-from kerasrl.losses.value import action_gaps, conservative_penalty, of_actions
-from kerasrl.networks.config import Initialization
-from kerasrl.networks.heads import make_head
-from kerasrl.networks.network import Weights
-from kerasrl.networks.noisy import NoisyLayers
-from kerasrl.networks.q_network import build_q_network, greedy_model
-from kerasrl.networks.shifts import draw_offsets
-from kerasrl.networks.torsos import Builder
-from kerasrl.policy.policy import Policy, policy_info
+from kerasrl.agents.dqn.losses import Loss, Predictions
+from kerasrl.agents.off_policy import Update
+from kerasrl.compute.graphs import Compiled, finished, xla_island
+from kerasrl.compute.optimizers import Optimizer, clipped
+from kerasrl.compute.variables import assign, copies_of, move_towards, values_of
+from kerasrl.errors import InputError
+from kerasrl.losses import select_actions
+from kerasrl.networks.q_network import QNetwork
 from kerasrl.replay.uniform import Batch
-from kerasrl.seeding import generator
-from kerasrl.state import State
+from kerasrl.schedules import Schedule, periods_between
+from kerasrl.state import State, restore_variables, values_by_name
+from kerasrl.training.checks import require_finite
 
 _METRICS = ("loss", "gradient_norm", "mean_q")
-
-
-class Outcome(NamedTuple):
-    """Of one update: new priorities for the replay's slots that it learned from."""
-
-    slots: np.ndarray
-    priorities: np.ndarray
-    metrics: dict[str, float]
 
 
 class _Pending(NamedTuple):
@@ -46,170 +30,153 @@ class _Pending(NamedTuple):
     slots: np.ndarray
     step: int
 
-    def as_state(self) -> State:
-        return self._asdict() | {"results": values_of(self.results.result())}
 
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        results = finished([tf.constant(result) for result in state["results"]])
-        return cls(results, state["slots"], state["step"])
+class QLearner:
+    """Trains a Q-network. The keyword arguments are DQN's settings of the same names."""
 
-
-class Learner:
-    @default_keras_settings()
     def __init__(
         self,
-        config: Config,
-        task: Task,
-        torso: keras.Model | None = None,
-        optimizer: keras.optimizers.Optimizer | None = None,
-        examples: np.ndarray | None = None,
+        network: QNetwork,
+        loss: Loss,
+        optimizer: Optimizer,
+        rng: np.random.Generator,
+        *,
+        learning_rate: Schedule | None,
+        max_grad_norm: float,
+        target_update_freq: int,
+        target_tau: float,
+        average_updates: int,
+        random_shift: Schedule,
+        overlap: bool,
     ) -> None:
-        self._config, self._rng = config, generator(config.seed, "learner")
-        self.head = make_head(config)
-        start: Initialization = "fan_in" if config.noisy else "glorot"
-        self.network = build_q_network(
-            Builder(task, config, config.seed, start, torso, examples),
-            config.hidden or (),
-            task.spaces.num_actions,
-            self.head,
-            dueling=config.dueling,
-            shared_streams=config.shared_streams,
-        )
-        info = policy_info(
-            "dqn", task, constants=self.head.constants(), eval_epsilon=config.eval_epsilon
-        )
-        self.policy = Policy(greedy_model(self.network, self.head, task.spaces), info)
-
-        # With averaging, the policy's own weights are the average and copies are trained.
-        self._copies = copies_of(self.network.weights) if config.average_updates else []
-        self._noise = NoisyLayers(self.network) if config.noisy else None
-        sigmas = self._noise.sigmas if self._noise else []
-        self.online = (self._copies or self.network.weights) + sigmas
-        self.target = copies_of(self.online)
-        self._optimizer: Optimizer = (
-            KerasOptimizer(optimizer, self.online, own_rate=config.lr is None)
-            if optimizer
-            else Adam(self.online, config.adam_epsilon or 0.0)
-        )
-        self._variables = [*self._copies, *sigmas, *self.target, *self._optimizer.variables]
-        self._updates = 0
+        self.network, self.model = network, network.model
+        self.target = copies_of(network.weights, "target")
+        self._loss, self._optimizer, self._rng = loss, optimizer, rng
+        self._learning_rate, self._max_grad_norm = learning_rate, max_grad_norm
+        self._target_update_freq, self._target_tau = target_update_freq, target_tau
+        self._average_updates, self._shift, self._overlap = average_updates, random_shift, overlap
+        self._updates, self._metric_names = 0, list(_METRICS)
         self._pending: _Pending | None = None
         self._gradients_for_shift = functools.cache(self._compile_gradients)
         self._apply = Compiled(self._apply_graph, xla=True)
-        self._copy_to_target = Compiled(lambda: assign(self.target, self.online), xla=False)
+        self._copy_to_target = Compiled(lambda: assign(self.target, network.weights), xla=False)
 
-    def outputs(
-        self, weights: Weights, observations: tf.Tensor, seed: tf.Tensor, shift: int = 0
-    ) -> tf.Tensor:
-        """[B, A, K]. `seed` gives noisy layers their noise, and images a shift of up to `shift`."""
-        weights = self._noise.draw(weights, seed) if self._noise else weights
-        offsets = draw_offsets(observations.shape[0], shift, seed) if shift else None
-        return self.network(weights, observations, offsets)
-
-    def update(self, batch: Batch, slots: np.ndarray, step: int) -> Outcome | None:
-        """One gradient step.
+    def update(self, batch: Batch, slots: np.ndarray, step: int) -> Update | None:
+        """Takes one gradient step.
 
         With `overlap` the gradient is computed in the background, and the next call applies it
-        and gives its outcome. Weights never change in the background, so runs stay repeatable.
+        and returns its result. Weights never change in the background, so runs stay repeatable.
         """
         earlier = self._finish()
         seeds = self._rng.integers(2**31, size=(3, 2), dtype=np.int32)
-        overlap = bool(self._config.overlap)
-        gradients = self._gradients_for_shift(self._config.shift(step))
-        results = gradients.start(*batch, seeds, in_background=overlap)
+        gradients = self._gradients_for_shift(round(self._shift(step)))
+        results = gradients.start(*batch, seeds, in_background=self._overlap)
         self._pending = _Pending(results, slots, step)
-        return earlier if overlap else self._finish()
+        return earlier if self._overlap else self._finish()
 
-    def copy_to_target(self) -> None:
-        if self._pending:
-            self._pending.results.result()  # it reads the target
-        self._copy_to_target()
+    def check(self, batch: Batch) -> None:
+        """Traces the loss without running it, so that a fault in it shows before training."""
+        inputs = [*batch, np.zeros((3, 2), np.int32)]
+        graph = tf.function(lambda *x: self._gradients_graph(0, *x), autograph=False)
+        graph.get_concrete_function(*map(tf.convert_to_tensor, inputs))
+
+    def update_target(self, before: int, after: int) -> None:
+        if periods_between(before, after, self._target_update_freq):
+            if self._pending:
+                self._pending.results.result()  # it reads the target
+            self._copy_to_target()
 
     def get_state(self) -> State:
+        pending = self._pending and self._pending._asdict()
         return {
+            "pending": pending and pending | {"results": values_of(pending["results"].result())},
             "network": self.network.get_state(),
-            "variables": values_of(self._variables),
+            "target": values_by_name(self.target),
+            "optimizer": values_by_name(self._optimizer.variables),
+            "loss": self._loss.get_state(),
+            "metric_names": self._metric_names,
             "updates": self._updates,
             "rng": self._rng.bit_generator.state,
-            "pending": self._pending and self._pending.as_state(),
         }
 
     def set_state(self, state: State) -> None:
+        state = state if "target" in state else self._from_format_1(state)
         self.network.set_state(state["network"])
-        restore(self._variables, state["variables"])
+        restore_variables(self.target, state["target"])
+        restore_variables(self._optimizer.variables, state["optimizer"])
+        self._loss.set_state(state["loss"])
         self._updates, self._rng.bit_generator.state = state["updates"], state["rng"]
-        self._pending = _Pending.from_state(state["pending"]) if state.get("pending") else None
+        self._metric_names, self._pending = state["metric_names"], None
+        if pending := state.get("pending"):
+            results = finished([tf.constant(result) for result in pending["results"]])
+            self._pending = _Pending(**pending | {"results": results})
 
-    def _finish(self) -> Outcome | None:
+    def _from_format_1(self, state: State) -> State:
+        """Splits the one list of variables that checkpoints of format 1 have."""
+        values = state["variables"]
+        end = len(values) - len(self._optimizer.variables)
+        start = end - len(self.target)
+        network = state["network"] | {"variables": values[:start], "head": {}}
+        parts = {"network": network, "target": values[start:end], "optimizer": values[end:]}
+        return state | parts | {"loss": {}, "metric_names": list(_METRICS)}
+
+    def _finish(self) -> Update | None:
         if not self._pending:
             return None
-        config, (results, slots, step), self._pending = self._config, self._pending, None
-        priorities, figures, *gradients = results.result()
-        metrics = dict(zip(_METRICS, figures.numpy().tolist(), strict=True))
+        (results, slots, step), self._pending = self._pending, None
+        priorities, stacked_metrics, *gradients = results.result()
+        metrics = dict(zip(self._metric_names, stacked_metrics.numpy().tolist(), strict=True))
         require_finite(metrics, step)
         self._updates += 1
-        rate = config.lr.value(step, config.num_steps) if config.lr else 0.0
+        if self._learning_rate:
+            metrics["learning_rate"] = self._learning_rate(step)
         # Until there have been enough updates, the average is their plain mean.
-        share = 1 / min(self._updates, config.average_updates or 1)
-        self._apply(np.array([rate, share], np.float32), figures, *gradients)
-        metrics |= {"learning_rate": rate} if config.lr else {}
-        return Outcome(slots, priorities.numpy(), metrics)
+        fraction = 1 / min(self._updates, self._average_updates or 1)
+        scheduled = np.array([metrics.get("learning_rate", 0.0), fraction], np.float32)
+        self._apply(scheduled, stacked_metrics, *gradients)
+        return Update(slots, priorities.numpy(), metrics)
 
     def _compile_gradients(self, shift: int) -> Compiled:
         graph = self._gradients_graph
-        return Compiled(lambda *inputs: graph(shift, *inputs), xla=self.network.is_small)
+        return Compiled(lambda *inputs: graph(shift, *inputs), xla=self.model.is_small)
 
     def _gradients_graph(self, shift: int, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        batch, seeds = Batch(*inputs[:-1]), inputs[-1]
-        following = chooser = self.outputs(self.target, batch.next_observations, seeds[0])
-        if self._config.double_q:
-            chooser = self.outputs(self.online, batch.next_observations, seeds[1])
+        batch = Batch(*inputs[:-1])
+        predictions = Predictions(self.network, self.target, batch, inputs[-1], shift)
         with tf.GradientTape() as tape:
-            outputs = self.outputs(self.online, batch.observations, seeds[2], shift)
-            loss, priorities, mean_q = fused(self._loss)(
-                outputs,
-                following,
-                chooser,
-                batch.actions,
-                batch.returns,
-                batch.discounts,
-                batch.weights,
+            loss, priorities, metrics = self._objective(predictions, batch)
+            if self._loss.is_built_in and self.network.is_built_in:
+                # The forward passes now exist, so only the loss's own ops go into the island.
+                loss, priorities, metrics = xla_island(
+                    lambda: self._objective(predictions, batch)
+                )()
+        gradients = tape.gradient(loss, self.network.weights, unconnected_gradients="zero")
+        standard = {"loss": loss, "gradient_norm": tf.linalg.global_norm(gradients)}
+        metrics = standard | {name: x for name, x in metrics.items() if name not in standard}
+        self._metric_names = list(metrics)
+        return [priorities, tf.stack(list(metrics.values())), *gradients]
+
+    def _objective(
+        self, predictions: Predictions, batch: Batch
+    ) -> tuple[tf.Tensor, tf.Tensor, dict[str, tf.Tensor]]:
+        head = self.network.head
+        losses, priorities, metrics = self._loss(head, predictions, batch)
+        if not losses.shape == priorities.shape == batch.weights.shape:
+            raise InputError(
+                f"The loss and the priority must each have the shape {batch.weights.shape}, one "
+                f"value for each transition, not {losses.shape} and {priorities.shape}."
             )
-        gradients = tape.gradient(loss, self.online, unconnected_gradients="zero")
-        norm = tf.linalg.global_norm(gradients)
-        return [priorities, tf.stack([loss, norm, mean_q]), *gradients]
+        q_taken = head.q_values(select_actions(predictions.q_tm1, batch.actions)[:, None])
+        means = {
+            name: tf.stop_gradient(tf.reduce_mean(tf.cast(value, tf.float32)))
+            for name, value in ({"mean_q": q_taken} | metrics).items()
+        }
+        return tf.reduce_mean(batch.weights * losses), tf.stop_gradient(priorities), means
 
-    def _apply_graph(self, scheduled: tf.Tensor, figures: tf.Tensor, *gradients: tf.Tensor) -> None:
-        (rate, share), norm = tf.unstack(scheduled), figures[_METRICS.index("gradient_norm")]
-        self._optimizer.apply(clipped(gradients, norm, self._config.max_grad_norm), rate)
-        if self._copies:
-            for average, latest in zip(self.network.weights, self._copies, strict=True):
-                average.assign_add(share * (latest - average))
-
-    def _loss(
-        self,
-        outputs: tf.Tensor,
-        following: tf.Tensor,
-        chooser: tf.Tensor,
-        actions: tf.Tensor,
-        returns: tf.Tensor,
-        discounts: tf.Tensor,
-        weights: tf.Tensor,
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        best_next = tf.argmax(self.head.q_values(chooser), axis=1)
-        taken = of_actions(outputs, actions)
-        if share := self._config.advantage_learning:
-            returns -= share * action_gaps(self.head.q_values(outputs), actions)
-        losses, priorities = self.head.loss(
-            taken, of_actions(following, best_next), returns, discounts
-        )
-        if self._config.cql:
-            penalties = conservative_penalty(self.head.q_values(outputs), actions)
-            losses += self._config.cql_weight * penalties
-        mean_q = tf.reduce_mean(self.head.q_values(taken[:, None]))
-        return (
-            tf.reduce_mean(weights * losses),
-            tf.stop_gradient(priorities),
-            tf.stop_gradient(mean_q),
-        )
+    def _apply_graph(self, scheduled: tf.Tensor, metrics: tf.Tensor, *gradients: tf.Tensor) -> None:
+        learning_rate, fraction = tf.unstack(scheduled)
+        norm = metrics[_METRICS.index("gradient_norm")]
+        self._optimizer.apply(clipped(gradients, norm, self._max_grad_norm), learning_rate)
+        self.network.update_average(fraction)
+        if self._target_tau:
+            move_towards(self.target, self.network.weights, self._target_tau)

@@ -1,108 +1,86 @@
-"""Deep Q-learning (Mnih et al., 2015), from play or from another run's replay."""
+"""Deep Q-learning (Mnih et al., 2015): the parts that the settings describe."""
 
-from typing import Any
+import functools
 
-import keras
-from keras.optimizers import Optimizer
+import numpy as np
 
-from kerasrl.agents.dqn.config import Config
-from kerasrl.agents.dqn.dataset import read_replay
-from kerasrl.agents.dqn.exploration import EpsilonGreedy, ParameterNoise
-from kerasrl.agents.dqn.learner import Learner
-from kerasrl.envs.backend import Spaces
-from kerasrl.networks.rank import RANK_BATCH, ranks_of
-from kerasrl.replay.prioritized import PrioritizedReplay
-from kerasrl.replay.uniform import Replay
-from kerasrl.runs.run import Run
-from kerasrl.schedules import periods_between
-from kerasrl.seeding import generator
-from kerasrl.state import State
+from kerasrl.agents.dqn.explorers import Boltzmann, EpsilonGreedy, Explorer, ParameterNoise
+from kerasrl.agents.dqn.learner import QLearner
+from kerasrl.agents.dqn.losses import AdvantageLearning, Conservative, Loss, Munchausen, QLearning
+from kerasrl.agents.off_policy import train_offline, train_online
+from kerasrl.compute.optimizers import Adam, KerasOptimizer, Optimizer
+from kerasrl.config.dqn import DQNSettings
+from kerasrl.networks.inputs import example_observations
+from kerasrl.networks.q_network import QNetwork
+from kerasrl.policy.policy import Policy
+from kerasrl.replay.uniform import Batch
+from kerasrl.training.run import Run
 
 
-def train(
-    config: Config, run: Run, torso: keras.Model | None, optimizer: Optimizer | None = None
-) -> None:
-    (train_offline if config.offline else train_online)(config, run, torso, optimizer)
+def train(settings: DQNSettings, run: Run) -> None:
+    if settings.offline:
+        train_offline(settings, run, functools.partial(build, settings, run))
+        return
+    learner, policy = build(settings, run)
+    explorer = run.part("explorer") or make_explorer(settings)
+    explorer.attach(learner.network, run.rng("exploration"))
+    train_online(settings, run, learner, policy, explorer)
 
 
-def train_online(
-    config: Config, run: Run, torso: keras.Model | None, optimizer: Optimizer | None
-) -> None:
-    learner = Learner(config, run.task, torso, optimizer)
-    explore = ParameterNoise if config.param_noise else EpsilonGreedy
-    explorer = explore(config, learner, run.task.spaces.num_actions)
-    envs, replay = run.make_envs(), make_replay(config, run.task.spaces)
-    replay.begin(envs.observations)
-    run.start(learner.policy, envs=envs, replay=replay, learner=learner, explorer=explorer)
-    if envs.restarted:
-        replay.begin(envs.observations)
-    if (config.learning_starts or 0) >= config.num_steps:
-        run.say(f"The run ends before its first update, at step {config.learning_starts:,}.")
-
-    while run.continues():
-        before, after = run.step, run.step + envs.num_envs
-        actions = explorer.act(envs.observations, before)
-        envs.send(actions)  # the emulator works while the network learns
-        metrics = learn_from(replay, learner, config, before, after)
-        step = envs.receive()
-        replay.add(actions, *config.learning_signal(step), step)
-        metrics |= explorer.observe(step, before) | replay.metrics()
-        run.report(envs.num_envs, step.games, metrics)
-
-
-def train_offline(
-    config: Config, run: Run, torso: keras.Model | None, optimizer: Optimizer | None
-) -> None:
-    """Steps only keep the time here, so that periods and schedules mean what they do online."""
-    data = run.saved_state("replay") or read_replay(config.offline or "", run.task.spaces)
-    replay = make_replay(config, run.task.spaces, data)
-    examples = replay.peek(RANK_BATCH, generator(config.seed, "calibration"))
-    learner = Learner(config, run.task, torso, optimizer, examples)
-    run.start(learner.policy, replay=replay, learner=learner)
-    run.say(f"Learning offline from {len(replay):,} transitions of {config.offline}")
-
-    while run.continues():
-        metrics = learn_from(replay, learner, config, run.step, run.step + config.learning_freq)
-        run.report(config.learning_freq, [], metrics | replay.metrics())
-
-
-def learn_from(
-    replay: Replay, learner: Learner, config: Config, before: int, after: int
-) -> dict[str, float]:
-    """All that falls due between two step counts."""
-    metrics: dict[str, float] = {}
-    for _ in range(updates_due(config, before, after) if len(replay) else 0):
-        batch, slots = replay.sample(config.batch_size, config.beta(after))
-        if outcome := learner.update(batch, slots, after):
-            replay.update_priorities(outcome.slots, outcome.priorities)
-            metrics = outcome.metrics
-    if periods_between(before, after, config.target_update_freq or 0):
-        learner.copy_to_target()
-    if periods_between(before, after, config.rank_freq) and len(replay):
-        observations = replay.peek(RANK_BATCH, generator(config.seed, "rank", after))
-        metrics |= ranks_of(learner.network, observations)
-    return metrics
+def build(
+    settings: DQNSettings, run: Run, examples: np.ndarray | None = None
+) -> tuple[QLearner, Policy]:
+    network = QNetwork(
+        run.network_builder("fan_in" if settings.noisy else "glorot", examples),
+        run.part("head"),
+        dueling=settings.dueling,
+        shared_streams=settings.shared_streams,
+        noisy=settings.noisy,
+        averaged=settings.average_updates > 0,
+    )
+    optimizer: Optimizer
+    if (own := run.part("optimizer")) is None:
+        optimizer = Adam(network.weights, settings.adam_epsilon)
+    else:
+        optimizer = KerasOptimizer(own, network.weights, own_rate=settings.lr is None)
+    learner = QLearner(
+        network,
+        make_loss(settings, run.part("loss")),
+        optimizer,
+        run.rng("learner"),
+        learning_rate=settings.lr,
+        max_grad_norm=settings.max_grad_norm,
+        target_update_freq=0 if settings.target_tau else settings.target_update_freq,
+        target_tau=settings.target_tau,
+        average_updates=settings.average_updates,
+        random_shift=settings.random_shift,
+        overlap=settings.overlap,
+    )
+    if run.part("loss") or not network.is_built_in:
+        observations = example_observations(run.spec)
+        actions, ones = (
+            np.zeros(len(observations), np.int32),
+            np.ones(len(observations), np.float32),
+        )
+        learner.check(Batch(observations, actions, ones, ones, observations, ones))
+    about = {"constants": network.head.constants(), "eval_epsilon": settings.eval_epsilon}
+    return learner, run.make_policy(network.policy_model(), **about)
 
 
-def updates_due(config: Config, before: int, after: int) -> int:
-    start = min(max(before, config.learning_starts or 0), after)
-    return periods_between(start, after, config.learning_freq) * config.gradient_steps
+def make_loss(settings: DQNSettings, own: Loss | None = None) -> Loss:
+    loss = own or QLearning(settings.double_q)
+    if settings.munchausen:
+        loss = Munchausen(settings.munchausen_tau, settings.munchausen_alpha)
+    if settings.advantage_learning:
+        loss = AdvantageLearning(loss, settings.advantage_learning)
+    return Conservative(loss, settings.cql_weight) if settings.cql else loss
 
 
-def make_replay(config: Config, spaces: Spaces, data: State | None = None) -> Replay:
-    """An empty one, or one that holds `data`, the state of another."""
-    capacity, num_envs = config.replay_buffer_size, config.num_envs
-    if data:
-        capacity, num_envs = Replay.dimensions_for(data, spaces, config.multi_step)
-    shape = (capacity, spaces, num_envs, generator(config.seed, "replay"))
-    options: dict[str, Any] = {
-        "n_step": config.multi_step,
-        "gamma": config.gamma,
-        "keep_levels": "levels" in data if data else config.levels,
-    }
-    if config.prioritized:
-        options |= {"alpha": config.prioritized_alpha, "epsilon": config.prioritized_eps}
-    replay = (PrioritizedReplay if config.prioritized else Replay)(*shape, **options)
-    if data:
-        replay.adopt(data)
-    return replay
+def make_explorer(settings: DQNSettings) -> Explorer:
+    if settings.boltzmann:
+        return Boltzmann(settings.boltzmann)
+    basics = (settings.exploration, settings.num_envs, settings.exploration_repeats)
+    if settings.param_noise:
+        periods = (settings.param_noise_update_freq, settings.param_noise_reset_freq)
+        return ParameterNoise(*basics, *periods)
+    return EpsilonGreedy(*basics)

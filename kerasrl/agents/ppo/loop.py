@@ -1,35 +1,28 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
-import statistics
-
-import keras
-
-from kerasrl.agents.actor_critic.actor import Actor
-from kerasrl.agents.actor_critic.learner import Learner
-from kerasrl.agents.ppo.config import Config
+from kerasrl.agents.actor_critic.learner import ActorCriticLearner
+from kerasrl.agents.actor_critic.loop import train_on_policy
+from kerasrl.agents.actor_critic.losses import PPOLoss
 from kerasrl.compute.optimizers import Adam
-from kerasrl.runs.run import Run
-from kerasrl.seeding import generator
+from kerasrl.config.actor_critic import PPOSettings
+from kerasrl.networks.actor_critic import ActorCritic
+from kerasrl.replay.rollout import Rollout
+from kerasrl.training.run import Run
 
 
-def train(config: Config, run: Run, torso: keras.Model | None) -> None:
-    learner = Learner(config, run.task, torso, lambda weights: Adam(weights, config.adam_epsilon))
-    actor = Actor(config, learner.network, run.make_envs(), generator(config.seed, "actor"))
-    run.start(learner.policy, learner=learner, actor=actor)
-    steps = config.num_envs * config.rollout_steps
+def train(settings: PPOSettings, run: Run) -> None:
+    network = ActorCritic(run.network_builder(settings.initialization), settings.lstm_units)
+    loss = PPOLoss(settings.value_coef, settings.entropy_coef, settings.clip)
+    adam, rng = Adam(network.weights, settings.adam_epsilon), run.rng("learner")
+    learner = ActorCriticLearner(network, loss, adam, rng, settings.lr, settings.max_grad_norm)
 
-    while run.continues():
-        rollout, games = actor.collect()
-        sequences = rollout.with_standard_advantages().in_sequences(config.sequence_length or 1)
-        clip = config.clip.value(run.step, config.num_steps)
-
+    def learn_from(rollout: Rollout) -> dict[str, float]:
+        sequences = rollout.with_standard_advantages().in_sequences(settings.sequence_length)
         updates = []
-        for _ in range(config.epochs):
-            order = learner.rng.permutation(len(sequences.actions))
-            for minibatch in order.reshape(config.minibatches, -1):
-                updates.append(learner.update(sequences.select(minibatch), run.step, clip))
+        for _ in range(settings.epochs):
+            order = rng.permutation(len(sequences.actions))
+            for minibatch in order.reshape(settings.minibatches, -1):
+                updates.append(learner.update(sequences.select(minibatch), run.step))
+        return {name: sum(x[name] for x in updates) / len(updates) for name in updates[0]}
 
-        metrics = {name: statistics.fmean(u[name] for u in updates) for name in updates[0]}
-        metrics |= {"explained_variance": rollout.explained_variance(), "clip": clip}
-        metrics |= learner.ranks(rollout, run.step, config.rank_freq)
-        run.report(steps, games, metrics | {"updates": run.step // steps + 1})
+    train_on_policy(settings, run, learner, learn_from)

@@ -1,0 +1,71 @@
+"""Plays the current policy, to collect rollouts."""
+
+import numpy as np
+
+from kerasrl.compute.graphs import Compiled
+from kerasrl.envs.batched import BatchedEnv, Episode
+from kerasrl.networks.actor_critic import ActorCritic
+from kerasrl.replay.rollout import Rollout, generalized_advantages
+from kerasrl.state import State
+
+
+class RolloutCollector:
+    """Plays `rollout_steps` in each environment at a time, and computes their advantages."""
+
+    def __init__(
+        self,
+        network: ActorCritic,
+        envs: BatchedEnv,
+        rng: np.random.Generator,
+        rollout_steps: int,
+        gamma: float,
+        gae_lambda: float,
+    ) -> None:
+        self._envs, self._rng, self._distribution = envs, rng, network.distribution
+        self._length, self._discounts = rollout_steps, {"gamma": gamma, "gae_lambda": gae_lambda}
+        xla = network.torso.acts_best_in_xla(envs.num_envs)
+        self._step = Compiled(network.step, xla=xla, single_threaded=network.torso.is_built_in)
+        self._state = np.zeros((envs.num_envs, network.state_size), np.float32)
+
+    def collect(self) -> tuple[Rollout, list[Episode]]:
+        """Returns the next rollout, and the episodes that ended in it."""
+        envs = self._envs
+        rows, episodes, cut_off_values = [], [], {}
+        for t in range(self._length):
+            observations, state = envs.observations, self._state
+            parameters, values, next_state = self._step(observations, state)
+            actions = self._distribution.sample(parameters, self._rng)
+            step = envs.step(actions)
+            if step.truncated.any():
+                cut_off_values[t] = self._step(step.last_observations, next_state)[1]
+            self._state = next_state * ~step.ended[:, None]
+            signal = (step.rewards, step.terminals)
+            rows.append((observations, state, step.ended, actions, parameters, values, *signal))
+            episodes += step.episodes
+        observations, states, ended, actions, parameters, values, rewards, terminals = (
+            np.stack(column, axis=1) for column in zip(*rows, strict=True)
+        )
+
+        next_values = np.column_stack(
+            [values[:, 1:], self._step(envs.observations, self._state)[1]]
+        )
+        for t, last_values in cut_off_values.items():
+            next_values[:, t] = np.where(ended[:, t], last_values, next_values[:, t])
+        advantages = generalized_advantages(
+            rewards, values, next_values, terminals, ended, **self._discounts
+        )
+        log_probs = self._distribution.sampled_log_prob(parameters, actions)
+        columns = (observations, states, ended, actions, log_probs, values)
+        return Rollout(*columns, advantages, advantages + values), episodes
+
+    def get_state(self) -> State:
+        return {
+            "envs": self._envs.get_state(),
+            "state": self._state,
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def set_state(self, state: State) -> None:
+        self._envs.set_state(state["envs"])
+        self._state = state["state"] * (not self._envs.restarted)
+        self._rng.bit_generator.state = state["rng"]

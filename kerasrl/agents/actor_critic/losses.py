@@ -1,0 +1,72 @@
+"""The losses of actor-critics."""
+
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from kerasrl.compute.graphs import xla_island
+from kerasrl.losses import approximate_kl, clipped_surrogate, policy_gradient_loss
+from kerasrl.networks.actor_critic import ActorCritic
+from kerasrl.replay.rollout import Rollout
+from kerasrl.schedules import Schedule
+
+Tensors = dict[str, tf.Tensor]
+
+
+class A2CLoss:
+    """The policy gradient, the value's squared error and an entropy bonus, averaged over steps.
+
+    Attributes:
+        schedules: The values that change over a run, which `gradients` is given by name.
+    """
+
+    schedules: Mapping[str, Schedule] = {}
+
+    def __init__(self, value_coef: float, entropy_coef: float) -> None:
+        self._value_coef, self._entropy_coef = value_coef, entropy_coef
+
+    def gradients(
+        self, network: ActorCritic, batch: Rollout, scheduled: Tensors
+    ) -> tuple[list[tf.Tensor], Tensors]:
+        """Returns the gradient of each of the network's weights, and metrics."""
+
+        def loss(parameters: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
+            log_probs = network.distribution.log_prob(parameters, flat(batch.actions))
+            terms = {
+                "value_loss": tf.square(flat(batch.returns) - values),
+                "entropy": network.distribution.entropy(parameters),
+                **self._policy_terms(log_probs, batch, scheduled),
+            }
+            means = {name: tf.reduce_mean(term) for name, term in terms.items()}
+            total = means["policy_loss"] + self._value_coef * means["value_loss"]
+            total -= self._entropy_coef * means["entropy"]
+            return total, tf.nest.map_structure(tf.stop_gradient, means)
+
+        with tf.GradientTape() as tape:
+            outputs = network.unroll(batch.observations, batch.states[:, 0], batch.ended)
+            total, metrics = xla_island(loss)(*outputs)
+        return tape.gradient(total, network.weights, unconnected_gradients="zero"), metrics
+
+    def _policy_terms(self, log_probs: tf.Tensor, batch: Rollout, scheduled: Tensors) -> Tensors:
+        return {"policy_loss": policy_gradient_loss(log_probs, flat(batch.advantages))}
+
+
+class PPOLoss(A2CLoss):
+    """The same, with the clipped surrogate in place of the policy gradient."""
+
+    def __init__(self, value_coef: float, entropy_coef: float, clip: Schedule) -> None:
+        super().__init__(value_coef, entropy_coef)
+        self.schedules = {"clip": clip}
+
+    def _policy_terms(self, log_probs: tf.Tensor, batch: Rollout, scheduled: Tensors) -> Tensors:
+        log_ratios, clip = log_probs - flat(batch.log_probs), scheduled["clip"]
+        return {
+            "policy_loss": clipped_surrogate(log_ratios, flat(batch.advantages), clip),
+            "approx_kl": approximate_kl(log_ratios),
+            "clip_fraction": tf.cast(tf.abs(tf.math.expm1(log_ratios)) > clip, tf.float32),
+        }
+
+
+def flat(column: tf.Tensor) -> tf.Tensor:
+    """Joins the axes of sequences and steps."""
+    return tf.reshape(column, [-1, *column.shape[2:]])

@@ -1,0 +1,97 @@
+"""How much memory a run takes, worked out before anything is built."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from kerasrl.checkpoints.dataset import size_of_data
+from kerasrl.config.actor_critic import ActorCriticSettings
+from kerasrl.config.dqn import DQNSettings
+from kerasrl.config.network import TORSOS, NetworkSettings
+from kerasrl.config.off_policy import OffPolicySettings
+from kerasrl.machine import Memory
+from kerasrl.replay.uniform import ReplayBuffer
+
+WORKER_BYTES = 600_000_000
+FLOAT_BYTES = 4
+# The weights, their gradient, two moments of the optimizer, and a target or a checkpoint's copy.
+WEIGHT_COPIES = 5
+# The activations, their gradient, and those of a pass without one.
+ACTIVATION_COPIES = 3
+
+
+def dqn_memory(settings: DQNSettings) -> Memory:
+    outputs = settings.spec.actions.n * (1 if settings.head == "scalar" else settings.nb_atoms)
+    network = network_memory(settings, [outputs], settings.batch_size, "Lower --batch-size.")
+    return Memory.total(replay_memory(settings), network)
+
+
+def replay_memory(settings: OffPolicySettings) -> Memory:
+    if settings.offline:
+        size = size_of_data(settings.save_dir, settings.offline)
+        return Memory(size, f"the replay of {settings.offline}", "Use a machine with more.")
+    capacity = settings.replay_buffer_size
+    size = ReplayBuffer.bytes_needed(
+        capacity, settings.spec, settings.num_envs, settings.multi_step
+    )
+    return Memory(size, f"a replay of {capacity:,} transitions", "Lower --replay-buffer-size.")
+
+
+def actor_critic_memory(settings: ActorCriticSettings) -> Memory:
+    spec, lstm_size = settings.spec, settings.lstm_units
+    steps, fix = settings.num_envs * settings.rollout_steps, "Lower --rollout-steps or --num-envs."
+    observation = math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
+    rollout = Memory(
+        2 * steps * (observation + 8 * lstm_size + 64), f"a rollout of {steps:,} steps", fix
+    )
+    # An LSTM has about as many weights as two dense layers of these widths.
+    top = [4 * lstm_size, lstm_size] if lstm_size else []
+    network = network_memory(settings, [*top, spec.actions.n + 1], settings.batch_size, fix)
+    return Memory.total(rollout, network)
+
+
+def a3c_memory(settings: ActorCriticSettings) -> Memory:
+    workers = Memory(settings.num_envs * WORKER_BYTES, f"{settings.num_envs} workers", "Use fewer.")
+    return Memory.total(actor_critic_memory(settings), workers)
+
+
+def network_memory(
+    settings: NetworkSettings, top: Sequence[int] = (), batch_size: int = 0, smaller_batch: str = ""
+) -> Memory:
+    """Returns an estimate that errs on the low side. A user's torso counts for nothing.
+
+    Args:
+        settings: The torso and the hidden layers.
+        top: The widths of the dense layers after the hidden ones.
+        batch_size: The observations in an update.
+        smaller_batch: A sentence that says how to get fewer.
+    """
+    spec = settings.spec
+    inputs = math.prod(spec.shape) * (len(spec.states) or 1)
+    weights, activations, width = 0, inputs, 1 if settings.network else inputs
+    if not settings.network and settings.torso != "mlp":
+        sides, torso = np.array(spec.image_size), TORSOS[settings.torso]
+        for filters, size, stride in torso.convolutions:
+            sides = (sides - size) // stride + 1
+            width = filters * int(sides.prod())
+            activations += width
+        for channels in torso.residual_stages:
+            activations += channels * int(sides.prod())
+            sides = -(-sides // 2)
+            width = channels * int(sides.prod())
+            activations += 5 * width  # the pooling and four convolutions
+    for size in (*settings.hidden, *top):
+        weights, activations, width = weights + width * size, activations + size, size
+    return Memory.total(
+        Memory(
+            weights * WEIGHT_COPIES * FLOAT_BYTES,
+            f"a network of {weights:,} weights",
+            "Lower --hidden.",
+        ),
+        Memory(
+            batch_size * activations * ACTIVATION_COPIES * FLOAT_BYTES,
+            f"updates on {batch_size:,} observations at once",
+            smaller_batch,
+        ),
+    )

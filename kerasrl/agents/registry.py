@@ -1,0 +1,20 @@
+"""Finds an agent by its name, or as `module:name`."""
+
+from kerasrl.agents import a2c, a3c, dqn, ppo
+from kerasrl.agents.agent import Agent
+from kerasrl.errors import InputError, did_you_mean
+from kerasrl.training.parts import import_object
+
+AGENTS: dict[str, Agent] = {module.agent.name: module.agent for module in (dqn, ppo, a2c, a3c)}
+
+
+def find_agent(reference: str) -> Agent:
+    if ":" in reference:
+        if not isinstance(agent := import_object(reference, "agent"), Agent):
+            raise InputError(f"{reference} must be a kerasrl.Agent, not {type(agent).__name__}.")
+        return agent
+    if (name := reference.lower()) not in AGENTS:
+        raise InputError(
+            f"agent is one of {', '.join(AGENTS)}, or module:name.{did_you_mean(name, AGENTS)}"
+        )
+    return AGENTS[name]

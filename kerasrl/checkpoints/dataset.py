@@ -1,0 +1,71 @@
+"""Another run's replay buffer, as the data of offline training."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from kerasrl.checkpoints import archive
+from kerasrl.config.environment import EnvSettings
+from kerasrl.config.setting import flag
+from kerasrl.errors import InputError, warn
+from kerasrl.runs.folder import checkpoints_in
+from kerasrl.specs import EnvSpec
+from kerasrl.state import State
+
+Found = TypeVar("Found")
+# The replay holds observations, rewards and terminals as these settings made them.
+_RECORDED = "env obs_type screen_size frame_stack clip_rewards terminal_on_life_loss"
+
+
+def settings_of_data(folder: str, save_dir: str | None) -> dict[str, Any]:
+    """Returns the stored settings of the run in `folder`."""
+    if save_dir and Path(save_dir).expanduser().resolve() == Path(folder).expanduser().resolve():
+        raise InputError("--offline and --save-dir name one folder. Choose another --save-dir.")
+    manifest = _from_newest(archive.read_manifest, folder)
+    if "replay_buffer_size" not in manifest["settings"]:
+        raise InputError(
+            f"--offline: {folder} is a run of {manifest['agent']}, which keeps no replay. "
+            "Name a dqn run."
+        )
+    return dict(manifest["settings"])
+
+
+def size_of_data(*folders: str | None) -> int:
+    """Returns the bytes of the newest checkpoint, in the first of these runs that has one."""
+    for folder in filter(None, folders):
+        if checkpoints_in(Path(folder).expanduser()):
+            return _from_newest(archive.bytes_in_memory, folder)
+    return 0
+
+
+def require_as_recorded(settings: EnvSettings, recorded: dict[str, Any]) -> None:
+    for name in _RECORDED.split():
+        if recorded.get(name) not in (None, getattr(settings, name)):
+            raise InputError(
+                f"--offline: the data has {flag(name)} {recorded[name]}, not "
+                f"{getattr(settings, name)}. Leave that setting out, and it is taken from the data."
+            )
+
+
+def read_replay(folder: str, spec: EnvSpec) -> State:
+    """Returns the state of the replay buffer of the run in `folder`."""
+    replay: State = _from_newest(archive.read_checkpoint, folder)["replay"]
+    if not replay["ready"].any():
+        raise InputError(f"--offline: the replay of {folder} is empty. Let that run go on.")
+    frames = replay["frames"]
+    has_frames = (frames.shape[1:], frames.dtype) == (spec.frame_shape, spec.dtype)
+    if not has_frames or not spec.actions.contains(replay["actions"]):
+        raise InputError(
+            f"--offline: {folder} was played with other observations or actions than this "
+            "environment has. Pass the same environment."
+        )
+    return replay
+
+
+def _from_newest(read: Callable[[Path], Found], folder: str) -> Found:
+    for checkpoint in reversed(checkpoints_in(Path(folder).expanduser())):
+        try:
+            return read(checkpoint)
+        except archive.DamagedError as error:
+            warn(f"{checkpoint} is damaged ({error}); trying the one before.")
+    raise InputError(f"--offline: {folder} has no whole checkpoint. Name a dqn run's folder.")

@@ -1,0 +1,1 @@
+"""Settings, presets and config files. Nothing here loads TensorFlow or the emulator."""

@@ -1,0 +1,92 @@
+"""The settings that say which environment is played, and under which protocol."""
+
+from kerasrl.config.setting import Need, group
+from kerasrl.config.settings import Settings
+from kerasrl.config.versions import DEFAULT_EPISODE_STEPS
+
+NUM_LEVELS = 1000
+
+setting = group("Environment")
+returns = group("Returns")
+
+ATARI = Need("an Atari game given by name", lambda s: s.is_atari)
+PIXELS = Need("an Atari game's pixels", lambda s: s.obs_type == "pixels")
+LEVELS = Need("--levels", lambda s: s.levels)
+NO_LEVELS = Need(
+    "an Atari game given by name, without --levels", lambda s: s.is_atari and not s.levels
+)
+
+
+class EnvSettings(Settings):
+    env: str = setting(
+        "Pong", "An Atari game in any usual spelling, a ROM file, or a Gymnasium id."
+    )
+    obs_type: str | None = setting(
+        None,
+        "What an Atari agent sees. Default: ram if the name has -ram, else pixels.",
+        choices=("pixels", "ram"),
+        needs=ATARI,
+    )
+    sticky_actions: float = setting(
+        lambda s: 0.0,
+        "Chance that a frame repeats the last action. Default: 0.25 for -v0 and -v5 names, else 0.",
+        minimum=0,
+        maximum=1,
+        bare=0.25,
+        needs=NO_LEVELS,
+        otherwise=0.0,
+    )
+    levels: bool = setting(
+        False,
+        "Draw each game's sticky-action probability from a set of training levels, and evaluate "
+        "on held-out levels too.",
+        needs=ATARI,
+        otherwise=False,
+    )
+    num_train_seeds: int = setting(
+        50,
+        f"How many of the {NUM_LEVELS:,} levels are for training.",
+        minimum=1,
+        maximum=NUM_LEVELS - 1,
+        needs=LEVELS,
+    )
+    level_seed: int = setting(
+        0, "Decides which levels those are. Default: the seed.", minimum=0, needs=LEVELS
+    )
+    screen_size: int = setting(
+        84, "Side of the grey frame, in pixels.", minimum=8, maximum=210, needs=PIXELS
+    )
+    frame_stack: int = setting(
+        lambda s: 4 if s.obs_type == "pixels" else 1,
+        "Frames in an observation. Default: 4 for Atari pixels, else 1.",
+        minimum=1,
+        maximum=64,
+    )
+    noop_max: int = setting(
+        30, "Most idle frames at the start of a game.", minimum=0, maximum=1000, needs=ATARI
+    )
+    fire_reset: bool = setting(
+        True, "A game's first step presses FIRE, if it has the button.", needs=ATARI
+    )
+    max_episode_steps: int | None = setting(
+        lambda s: DEFAULT_EPISODE_STEPS if s.is_atari or s.version == 1 else None,
+        "An episode is cut off here. It takes the place of Gymnasium's TimeLimit. Default: that "
+        f"limit, and at most {DEFAULT_EPISODE_STEPS:_}.",
+        minimum=1,
+        maximum=500_000_000,
+    )
+    clip_rewards: bool = returns(
+        lambda s: s.is_atari,
+        "Learn from the sign of each reward. Scores are never clipped. Default: on for Atari.",
+    )
+    terminal_on_life_loss: bool = returns(
+        True, "A lost life ends the return, though the game goes on.", needs=ATARI, otherwise=False
+    )
+
+    @property
+    def is_atari(self) -> bool:
+        return self.obs_type is not None
+
+    @property
+    def episode_limit(self) -> int:
+        return self.max_episode_steps or DEFAULT_EPISODE_STEPS

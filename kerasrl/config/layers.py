@@ -1,0 +1,89 @@
+"""Reads one layer of settings: flags, keyword arguments, or a file with its `[when]` tables."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kerasrl.config.settings import settings_of
+from kerasrl.config.suggestions import suggestion_for
+from kerasrl.config.values import read_value
+from kerasrl.config.versions import upgraded
+from kerasrl.errors import InputError
+
+Layer = dict[str, Any]
+
+
+def normalized_key(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_")
+
+
+def setting_name(settings_type: type, key: object) -> str | None:
+    """Returns the name of the setting that `key` spells or is an alias of."""
+    return _names(settings_type).get(normalized_key(key))
+
+
+@functools.cache
+def _names(settings_type: type) -> dict[str, str]:
+    settings = settings_of(settings_type).values()
+    return {alias: s.name for s in settings for alias in (s.name, *s.aliases)}
+
+
+def read_layer(settings_type: type, written: Mapping[str, Any]) -> Layer:
+    """Returns typed values under the settings' names. A value of None is left out."""
+    settings, values = settings_of(settings_type), Layer()
+    for key, value in upgraded(written).items():
+        if not (name := setting_name(settings_type, key)):
+            hint = suggestion_for(normalized_key(key), _names(settings_type))
+            raise InputError(f"There is no setting {key!r}.{hint}")
+        if name in values:
+            raise InputError(f"{name} is given twice, under two spellings. Keep one.")
+        if value is not None:
+            values[name] = read_value(settings[name], value)
+    return values
+
+
+def subset(settings_type: type, written: Mapping[str, Any]) -> Layer:
+    """Returns the entries of `written` that are settings of this class."""
+    return {name: value for name, value in written.items() if name in settings_of(settings_type)}
+
+
+@dataclasses.dataclass(frozen=True)
+class ConfigFile:
+    """A file's settings, and its `[when.SETTING.VALUE]` tables as (setting, value, settings)."""
+
+    settings: Layer
+    variants: list[tuple[str, Any, Layer]]
+
+    def layer(self, applies: Callable[[str, Any], bool]) -> Layer:
+        """Returns the settings, with those of each variant whose setting and value apply."""
+        layer = dict(self.settings)
+        for name, value, settings in self.variants:
+            if applies(name, value):
+                layer |= settings
+        return layer
+
+    def layer_as_written(self, settings_type: type, given: Layer) -> Layer:
+        """Returns the layer for the values before anything is resolved."""
+        defaults = {name: setting.default for name, setting in settings_of(settings_type).items()}
+        written = defaults | self.settings | given
+        return self.layer(lambda name, value: written[name] == value)
+
+
+def read_with_variants(settings_type: type, written: Mapping[str, Any]) -> ConfigFile:
+    plain = dict(written)
+    tables = [plain.pop(key) for key in written if normalized_key(key) == "when"]
+    variants = [
+        (name, value, read_layer(settings_type, _table(variant)))
+        for table in tables
+        for key, by_value in _table(table).items()
+        for text, variant in _table(by_value).items()
+        for name, value in read_layer(settings_type, {key: text}).items()
+    ]
+    return ConfigFile(read_layer(settings_type, plain), variants)
+
+
+def _table(written: Any) -> Mapping[str, Any]:
+    if not isinstance(written, Mapping):
+        raise InputError("A variant is a table named [when.SETTING.VALUE].")
+    return written

@@ -1,0 +1,98 @@
+"""The settings of a network, up to its head."""
+
+from typing import Literal, NamedTuple
+
+from kerasrl.config.setting import group
+from kerasrl.config.speed import BUILT_IN, SpeedSettings
+from kerasrl.errors import InputError
+from kerasrl.specs import EnvSpec
+
+Initialization = Literal["glorot", "orthogonal", "fan_in"]
+
+
+class Convolution(NamedTuple):
+    filters: int
+    size: int
+    stride: int
+
+
+class Torso(NamedTuple):
+    convolutions: list[Convolution]
+    hidden: tuple[int, ...]
+    residual_stages: tuple[int, ...] = ()  # the channels of each
+
+
+TORSOS = {
+    "nature": Torso([Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1)], (512,)),
+    "slim": Torso([Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(32, 3, 1)], (512,)),
+    "nips": Torso([Convolution(16, 8, 4), Convolution(32, 4, 2)], (256,)),
+    "small": Torso([Convolution(16, 3, 3), Convolution(32, 4, 2)], (256,)),
+    "impala": Torso([], (512,), residual_stages=(16, 32, 32)),
+    "mlp": Torso([], (256, 128, 64)),
+}
+
+setting = group("Network")
+
+
+class NetworkSettings(SpeedSettings):
+    spec: EnvSpec
+
+    network: str | None = setting(
+        None,
+        "A torso of your own, as module:name: a Keras model, or a function that makes one.",
+        part="keras:Model",
+    )
+    torso: str = setting(
+        "nature",
+        "The convolutions. Other observations than images get mlp, which has none.",
+        choices=TORSOS,
+        needs=BUILT_IN,
+        fit=lambda s, torso: torso if s.network or s.spec.kind == "image" else "mlp",
+    )
+    hidden: tuple[int, ...] = setting(
+        lambda s: () if s.network else TORSOS[s.torso].hidden,
+        "Sizes of the dense layers, as in 256,128. Default: 512 for nature, slim and impala, "
+        "256 for nips and small, 256,128,64 for mlp, none after your own network.",
+        minimum=1,
+        maximum=65_536,
+    )
+    layer_norm: bool = setting(
+        False,
+        "Normalise each dense layer before its activation.",
+        fit=lambda s, is_on: is_on and bool(s.hidden or not s.network),
+    )
+    input_scaling: str = setting(
+        "unit",
+        "unit divides bytes by 255. centered subtracts the mean frame of some random play and "
+        "divides bytes by 32. motion does that, then gives the latest frame and the changes "
+        "between frames. standard gives each input mean 0 and variance 1 over that play. "
+        "expanded, for RAM, adds each byte's sine and cosine and its change between frames.",
+        choices=("unit", "centered", "motion", "standard", "expanded"),
+        needs=BUILT_IN,
+        otherwise="unit",
+    )
+
+    def check(self) -> None:
+        super().check()
+        spec, given = self.spec, {name: self._written.get(name) for name in self.given}
+        if self.network:
+            if given.get("layer_norm") and not self.hidden:
+                raise InputError("layer_norm needs dense layers after network=. Set hidden.")
+            return
+        if self.input_scaling == "expanded" and (len(spec.frame_shape), spec.dtype) != (1, "uint8"):
+            raise InputError(
+                "--input-scaling expanded needs a vector of bytes, such as --obs-type ram. "
+                "Use standard."
+            )
+        if given.get("input_scaling") == "motion" and spec.stack < 2:
+            raise InputError("--input-scaling motion needs --frame-stack 2 or more. Use centered.")
+        if given.get("torso", self.torso) != self.torso:
+            raise InputError(f"--torso {given['torso']} needs images. Use --torso mlp.")
+        side = min(spec.image_size) if spec.kind == "image" else 1
+        for layer in TORSOS[self.torso].convolutions:
+            side = (side - layer.size) // layer.stride + 1
+        if side < 1:
+            raise InputError(
+                f"Images of shape {spec.frame_shape} are too small for --torso {self.torso}. "
+                "Use --torso small or mlp, or a larger --screen-size."
+            )

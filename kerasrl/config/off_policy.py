@@ -1,0 +1,79 @@
+"""The settings of agents that learn from a replay buffer."""
+
+import functools
+
+from kerasrl.config.run import RankSettings, RunSettings, learning
+from kerasrl.config.setting import Need, group, override
+from kerasrl.errors import InputError
+from kerasrl.schedules import LinearSchedule, Schedule
+
+PRIORITIZED = Need("--prioritized", lambda s: s.prioritized)
+NO_BETA_SCHEDULE = Need(
+    "--prioritized, without --prioritized-beta", lambda s: s.prioritized and not s.prioritized_beta
+)
+ONLINE = Need("training without --offline", lambda s: not s.offline)
+FILMED = Need("a save_dir, without --offline", lambda s: s.save_dir and not s.offline)
+
+replay = group("Replay")
+priorities = group("Replay", minimum=0, maximum=1, needs=PRIORITIZED)
+
+
+def _unless_a_flag_sets_beta0(settings: "OffPolicySettings", beta: Schedule) -> Schedule | None:
+    is_outranked = "prioritized_beta" in settings.from_file
+    return None if is_outranked and "prioritized_beta0" in settings.given else beta
+
+
+class OffPolicySettings(RankSettings, RunSettings):
+    num_envs = override(1, needs=ONLINE, otherwise=1)
+    gym_monitor = override(False, needs=FILMED)
+
+    batch_size: int = learning(32, "Transitions in an update.", minimum=1, maximum=65_536)
+    learning_starts: int = learning(
+        lambda s: max(5 * s.batch_size, s.replay_buffer_size // 200),
+        "Steps before the first update. Default: the larger of 5 batches and 1/200 of the replay.",
+        minimum=0,
+        needs=ONLINE,
+        otherwise=0,
+    )
+    learning_freq: int = learning(4, "Steps between rounds of updates.", minimum=1)
+    gradient_steps: int = learning(1, "Updates in a round.", minimum=1, maximum=1_000_000)
+    multi_step: int = learning(
+        1, "Rewards summed before bootstrapping.", minimum=1, maximum=1000, aliases=("n_step",)
+    )
+
+    offline: str | None = replay(
+        None,
+        "Learn from the replay in this run's folder, and play only to evaluate. The environment's "
+        "settings come from that run.",
+    )
+    replay_buffer_size: int = replay(1_000_000, "Transitions kept.", minimum=1, needs=ONLINE)
+    prioritized: bool = replay(False, "Sample transitions by the size of their error.")
+    prioritized_alpha: float = priorities(0.6, "Exponent of the priorities.")
+    prioritized_beta0: float = priorities(
+        0.4,
+        "Exponent of the importance weights at the start. It rises to 1 over the run.",
+        needs=NO_BETA_SCHEDULE,
+    )
+    prioritized_beta: Schedule | None = priorities(
+        None, "A schedule for that exponent instead.", fit=_unless_a_flag_sets_beta0
+    )
+    prioritized_eps: float = replay(1e-6, "Added to every priority.", above=0, needs=PRIORITIZED)
+
+    @functools.cached_property
+    def beta_schedule(self) -> Schedule:
+        """The schedule of the importance weights' exponent."""
+        return self.prioritized_beta or LinearSchedule(self.prioritized_beta0, 1.0).over(
+            self.num_steps
+        )
+
+    def check(self) -> None:
+        super().check()
+        if not self.offline and self.replay_buffer_size < self.batch_size:
+            raise InputError(
+                f"--replay-buffer-size ({self.replay_buffer_size}) must be at least --batch-size "
+                f"({self.batch_size})."
+            )
+
+    def variants(self) -> list[str]:
+        multi_step = [f"{self.multi_step}step"] if self.multi_step > 1 else []
+        return [*multi_step, *super().variants(), *(["offline"] if self.offline else [])]

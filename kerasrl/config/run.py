@@ -1,0 +1,142 @@
+"""The settings that every agent has."""
+
+from collections.abc import Collection
+from typing import ClassVar
+
+from kerasrl.config.addresses import remote_address, without_key
+from kerasrl.config.environment import EnvSettings, returns
+from kerasrl.config.network import NetworkSettings
+from kerasrl.config.setting import Need, group, override
+from kerasrl.config.settings import Settings, settings_of
+from kerasrl.errors import InputError
+from kerasrl.extras import require_extra
+
+SAVED = Need("a save_dir", lambda s: s.save_dir is not None)
+TRACKED = Need("--wandb-project", lambda s: s.wandb_project and s.save_dir)
+REMOTE = Need("--remote or --save-azure-container", lambda s: s.remote or s.save_azure_container)
+
+run = group("Run")
+learning = group("Learning")
+saving = group("Saving", needs=SAVED, may_change=True)
+storage = group("Saving", needs=SAVED, may_change=True, per_call=True)
+evaluation = group("Evaluation and progress", may_change=True)
+tracking = group("Weights & Biases", needs=TRACKED, may_change=True, per_call=True)
+
+
+class StorageSettings(Settings):
+    """Where a run is kept. These are read first, to find the settings that it has stored."""
+
+    save_dir: str | None = storage(
+        None,
+        "The run's folder. Default: $OPENAI_LOGDIR, else a new one under runs/; none from Python.",
+        needs=None,
+    )
+    load_on_start: bool = storage(
+        True, "Resume the run in the folder. If off, a folder that holds a run is refused."
+    )
+    remote: str | None = storage(
+        None, "An az://, s3:// or gs:// address to copy the run to and resume it from."
+    )
+    save_azure_container: str | None = storage(
+        None,
+        "ACCOUNT:KEY:CONTAINER, in place of --remote. An empty KEY is taken from the environment.",
+        redact=without_key,
+    )
+    remote_endpoint: str | None = storage(
+        None, "URL of a storage server other than the provider's.", needs=REMOTE
+    )
+
+    def check(self) -> None:
+        super().check()
+        if remote_address(self) and not self.save_dir:
+            raise InputError("Remote storage needs a save_dir to copy from.")
+
+
+class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
+    """The settings of the environment, the network and the run. An agent's own extend them.
+
+    Declare a new setting with `setting`, and give an inherited one another default by assigning
+    it. Each becomes a flag, a key of config files and an argument of `learn()`.
+
+    Attributes:
+        progress_metrics: The metrics that the progress line shows; by default all.
+        positional: The settings that need no flag, each with its label.
+        cores_setting: The setting that a sweep sets to a run's number of cores.
+        takes_optimizer: Whether `learn()` takes `optimizer=`.
+        from_python: The arguments of `learn()` that were objects, which cannot be stored.
+    """
+
+    progress_metrics: ClassVar[tuple[str, ...]] = ()
+    positional: ClassVar[tuple[tuple[str, str], ...]] = ()
+    cores_setting: ClassVar[str] = "threads"
+    takes_optimizer: ClassVar[bool] = False
+    from_python: Collection[str] = ()
+
+    seed: int = run(42, "Decides every random choice.", minimum=0)
+    num_steps: int = run(
+        10_000_000,
+        "Steps to train for, summed over all environments. Raise it to extend a run.",
+        minimum=1,
+        may_change=True,
+    )
+    num_envs: int = run(1, "Environments played at once.", minimum=1, maximum=4096)
+    level_seed = override(lambda s: s.seed)
+    gamma: float = returns(0.99, "Discount for each step.", minimum=0, maximum=1)
+
+    save_freq: int = saving(
+        1_000_000,
+        "Steps between checkpoints; 0 saves only when the run starts, stops or ends.",
+        minimum=0,
+    )
+    keep_checkpoints: int = saving(2, "How many of the newest checkpoints to keep.", minimum=2)
+    gym_monitor: bool = saving(
+        False,
+        "Film training episodes 0, 1, 8, 27, ... of the first environment.",
+        may_change=False,
+        otherwise=False,
+    )
+
+    eval_freq: int = evaluation(
+        250_000, "Steps between evaluations, with one more at the end; 0 turns them off.", minimum=0
+    )
+    eval_episodes: int = evaluation(10, "Episodes in an evaluation.", minimum=1, maximum=1_000_000)
+    log_freq: int = evaluation(
+        1_000,
+        "Steps over which each point of a TensorBoard or W&B curve is averaged.",
+        minimum=1,
+        needs=SAVED,
+    )
+    quiet: bool = evaluation(False, "Print warnings and results only.", per_call=True)
+
+    wandb_project: str | None = tracking(None, "Also log to this W&B project.", needs=SAVED)
+    wandb_group: str | None = tracking(None, "The run's group.")
+    wandb_tags: tuple[str, ...] | None = tracking(None, "The run's tags, as in a,b.")
+    wandb_name: str | None = tracking(
+        None, "The run's name. Default: the environment, the agent and the switches that are on."
+    )
+
+    def check(self) -> None:
+        super().check()
+        if self.wandb_project and self.save_dir:
+            require_extra("wandb", "wandb", "--wandb-project")
+
+    def variants(self) -> list[str]:
+        """Returns a word for each variant of the algorithm that is on."""
+        return [
+            name
+            for name, setting in settings_of(type(self)).items()
+            if setting.default is False and not setting.may_change and getattr(self, name)
+            if name != "gym_monitor"
+        ]
+
+    def cores(self) -> int:
+        """Returns the number of cores that the run keeps busy."""
+        return self.threads
+
+
+class RankSettings(Settings):
+    rank_freq: int = evaluation(
+        0,
+        "Steps between measurements of the effective rank of weights and features; 0 for none.",
+        minimum=0,
+    )

@@ -1,0 +1,73 @@
+"""The settings that a run stores, and what a resumed run takes from them."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from kerasrl.config.layers import Layer, read_layer, subset
+from kerasrl.config.setting import flag
+from kerasrl.config.settings import Settings, settings_of
+from kerasrl.config.values import is_users_part, write_value
+from kerasrl.config.versions import VERSION_KEY, upgraded
+from kerasrl.errors import InputError
+from kerasrl.machine import available_cores
+
+
+def to_json(settings: Settings) -> dict[str, Any]:
+    """Returns every setting as plain JSON, without secrets. One that has no effect is null."""
+    unused = settings.unmet_needs()
+    written = {
+        name: None if name in unused else write_value(setting, getattr(settings, name))
+        for name, setting in settings_of(type(settings)).items()
+    }
+    plain: dict[str, Any] = json.loads(json.dumps(written))
+    return plain | {VERSION_KEY: settings.version}
+
+
+def stored_layer(settings_type: type, stored: Mapping[str, Any], named: Collection[str]) -> Layer:
+    """Returns the stored settings that a run resumes with, unless the user has `named` others."""
+    declared = settings_of(settings_type)
+    layer = read_layer(settings_type, subset(settings_type, upgraded(stored)))
+    if "threads" in named or layer.get("threads", 0) > available_cores():
+        layer |= {"threads": None, "threads_per_op": None}
+    return {
+        k: value for k, value in layer.items() if value is not None and not declared[k].per_call
+    }
+
+
+def require_parts_named(
+    settings_type: type, stored: Mapping[str, Any], named: Collection[str]
+) -> None:
+    """Refuses to import code that only a run's stored settings name."""
+    for name, setting in settings_of(settings_type).items():
+        if setting.part and is_users_part(value := stored.get(name)) and name not in named:
+            if ":" not in str(value):
+                raise InputError(f"The run was given {name}= as {value}. Pass that object again.")
+            raise InputError(
+                f"The run uses the code {value}, which is imported only if you name it too. "
+                f"Add {flag(name)} {value}, or from Python pass {name}=."
+            )
+
+
+def differences(settings: Settings, stored: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Returns the stored and the present value of each setting that differs."""
+    now, changes = to_json(settings), {}
+    for name, setting in settings_of(type(settings)).items():
+        # A setting that is newer than the run had, in effect, its default.
+        then = stored.get(name, json.loads(json.dumps(write_value(setting, setting.default))))
+        is_comparable = name in stored or None not in (then, now[name])
+        if is_comparable and not setting.per_call and then != now[name]:
+            changes[name] = (then, now[name])
+    return changes
+
+
+def contradictions(settings: Settings, stored: Mapping[str, Any]) -> list[str]:
+    """Describes the differences in settings that a run cannot change."""
+    declared = settings_of(type(settings))
+    changes = {k: x for k, x in differences(settings, stored).items() if not declared[k].may_change}
+    # A setting that only came into or went out of effect is rarely the cause.
+    causes = {name: pair for name, pair in changes.items() if None not in pair} or changes
+    return [
+        f"{flag(name)} ({name}) was {json.dumps(then)} and is now {json.dumps(now)}"
+        for name, (then, now) in causes.items()
+    ]

@@ -1,0 +1,115 @@
+"""An Atari game under the standard protocol."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from kerasrl.config.environment import NUM_LEVELS, EnvSettings
+from kerasrl.config.layers import Layer
+from kerasrl.envs.atari.ale import AleBackend, action_meanings
+from kerasrl.envs.atari.levels import split_levels
+from kerasrl.envs.atari.names import GameName, title_of
+from kerasrl.envs.atari.vector import AleVectorBackend
+from kerasrl.envs.backend import FRAME_SKIP, Backend, Camera
+from kerasrl.envs.batched import BatchedEnv
+from kerasrl.envs.factory import EnvFactory
+from kerasrl.errors import InputError
+from kerasrl.specs import DiscreteActions, EnvSpec
+
+
+class AtariFactory(EnvFactory):
+    rom: str
+    frames_per_second = 60
+
+    def __init__(self, game: GameName, written: Layer, defaults: Layer) -> None:
+        if game.ram and written.get("obs_type") == "pixels":
+            raise InputError(f"{written['env']} names the RAM, but --obs-type is pixels. Drop one.")
+        implied: Layer = {"obs_type": "ram"} if game.ram else {}
+        if game.sticky_actions is not None:
+            implied["sticky_actions"] = game.sticky_actions
+        values = {"obs_type": "pixels"} | defaults | implied | written
+        self.settings = settings = EnvSettings(**values | {"env": title_of(game.rom)})
+        self.rom, self._is_held_out = game.rom, False
+        self._action_meanings = list(action_meanings(game.rom))
+        actions, stack = DiscreteActions(len(self._action_meanings)), settings.frame_stack
+        if settings.obs_type == "ram":
+            self.spec = EnvSpec("vector", (128,), "uint8", actions, stack if stack > 1 else 0)
+        else:
+            self.spec = EnvSpec("image", (settings.screen_size,) * 2, "uint8", actions, stack)
+
+    def make(
+        self,
+        num_envs: int,
+        rng: np.random.Generator,
+        *,
+        threads: int = 1,
+        camera: Camera | None = None,
+        window: bool = False,
+        training: bool = False,
+    ) -> BatchedEnv:
+        levels = self._levels()
+        is_plain = self.settings.obs_type == "pixels" and levels is None
+        games: Backend
+        if is_plain and threads and camera is None and not window:
+            games = AleVectorBackend(self.rom, self.settings, num_envs, rng, threads)
+        else:
+            games = AleBackend(
+                self.rom, self.settings, self.spec, num_envs, rng, camera, window, levels
+            )
+        return BatchedEnv(
+            games,
+            self.spec,
+            num_envs,
+            clip_rewards=self.settings.clip_rewards,
+            terminal_on_life_loss=self.settings.terminal_on_life_loss,
+            opening_action=self._opening_action(),
+        )
+
+    def held_out(self) -> EnvFactory | None:
+        if not self.settings.levels:
+            return None
+        twin = copy.copy(self)
+        twin._is_held_out = True
+        return twin
+
+    def describe(self) -> str:
+        c = self.settings
+        seen = "RAM" if c.obs_type == "ram" else f"{c.screen_size}x{c.screen_size} grey pixels"
+        sticky = f"sticky actions {c.sticky_actions:g}" if c.sticky_actions else "no sticky actions"
+        if c.levels:
+            held_out = NUM_LEVELS - c.num_train_seeds
+            sticky = f"{c.num_train_seeds} training and {held_out} held-out sticky-action levels"
+        fire = "FIRE at the start, " if c.fire_reset and "FIRE" in self._action_meanings else ""
+        return (
+            f"{c.env}: {seen}, stack {c.frame_stack}, frame skip {FRAME_SKIP}, {sticky}, "
+            f"up to {c.noop_max} no-ops, {fire}{self.spec.actions.n} actions, "
+            f"at most {c.episode_limit * FRAME_SKIP:,} frames a game"
+        )
+
+    def protocol(self) -> dict[str, Any]:
+        return self.settings.values() | {
+            "env": f"ALE/{self.settings.env}-v5",
+            "screen_size": self.settings.screen_size
+            if self.settings.obs_type == "pixels"
+            else None,
+            "frame_skip": FRAME_SKIP,
+            "action_meanings": self._action_meanings,
+        }
+
+    def _opening_action(self) -> int | None:
+        """Returns FIRE, if each game is to start with it.
+
+        FIRE must follow the no-ops, or Breakout would always serve the same ball.
+        The native emulator can only press it before them, and cannot step one game alone. So on
+        both emulators it takes the place of a game's first action.
+        """
+        fires = self.settings.fire_reset and "FIRE" in self._action_meanings
+        is_wanted = fires and self.settings.version > 1
+        return self._action_meanings.index("FIRE") if is_wanted else None
+
+    def _levels(self) -> np.ndarray | None:
+        if not self.settings.levels:
+            return None
+        levels = split_levels(self.settings.level_seed, self.settings.num_train_seeds)
+        return levels.held_out if self._is_held_out else levels.training

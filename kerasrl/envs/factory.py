@@ -1,0 +1,66 @@
+"""An environment and its protocol, from which batches of environments are made."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from kerasrl.config.environment import EnvSettings
+from kerasrl.envs.backend import Camera
+from kerasrl.envs.batched import BatchedEnv
+from kerasrl.specs import EnvSpec
+
+Env = gym.Env[Any, Any]
+EnvSource = str | Env | Callable[[], Env]
+
+
+class EnvFactory(abc.ABC):
+    settings: EnvSettings
+    spec: EnvSpec
+    rom: str | None = None
+    is_custom = False  # whether it came from Python, so that its name alone would not make it
+    frames_per_second: float
+
+    @abc.abstractmethod
+    def make(
+        self,
+        num_envs: int,
+        rng: np.random.Generator,
+        *,
+        threads: int = 1,
+        camera: Camera | None = None,
+        window: bool = False,
+        training: bool = False,
+    ) -> BatchedEnv:
+        """Returns new environments, seeded from `rng`.
+
+        With 0 `threads` they run in the caller's. `window` shows an Atari game on screen. Only
+        `training` may use the user's own instance.
+        """
+
+    @abc.abstractmethod
+    def describe(self) -> str:
+        """Returns the protocol, in a line."""
+
+    @abc.abstractmethod
+    def protocol(self) -> dict[str, Any]:
+        """Returns how to build the environment again, for `policy.json`."""
+
+    def held_out(self) -> "EnvFactory | None":
+        """Returns a factory for the levels that training never meets, if there are levels."""
+        return None
+
+    def warnings(self) -> list[str]:
+        """Returns what the user should know of the environment or its copies before training."""
+        return []
+
+    def require_envs(self, num_envs: int) -> None:  # noqa: B027 - Atari's games always start
+        """Refuses now if this many more environments cannot be made and reset."""
+
+    def require_copies(self) -> None:  # noqa: B027 - most environments can always be copied
+        """Refuses now if only one instance of the environment can exist."""
+
+    def require_rendering(self) -> None:  # noqa: B027 - Atari can always be filmed
+        """Refuses now if the environment cannot be filmed."""

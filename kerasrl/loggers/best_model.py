@@ -1,0 +1,77 @@
+"""Keeps `best.keras`."""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from kerasrl import atomic
+from kerasrl.errors import reason_of, warn
+from kerasrl.loggers.base import Logger
+from kerasrl.policy.evaluation import Evaluation
+from kerasrl.policy.metadata import is_policy_file
+from kerasrl.runs.folder import make_way
+from kerasrl.runs.progress import Progress
+from kerasrl.state import State
+
+RETRY_SECONDS = 5.0
+
+
+class BestModel(Logger):
+    """Keeps the model with the highest mean; of equals, the later one.
+
+    While the disk is full, its weights wait in memory and in checkpoints.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._mean: float | None = None
+        self._file = b""
+        self._unsaved_weights: list[np.ndarray] | None = None
+        self._is_behind, self._tried_at = False, 0.0
+
+    def on_start(self, progress: Progress) -> None:
+        if self._mean is not None:
+            self._write(progress)
+        elif atomic.is_replaceable(self._path, is_policy_file):
+            self._path.unlink(missing_ok=True)  # it is from after the checkpoint
+
+    def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:
+        if self._is_behind and progress.seconds - self._tried_at > RETRY_SECONDS:
+            self._write(progress)
+
+    def on_evaluation(self, progress: Progress, evaluation: Evaluation) -> None:
+        if self._mean is None or evaluation.mean >= self._mean:
+            self._mean, self._unsaved_weights = evaluation.mean, progress.policy.model.get_weights()
+        if self._is_behind or self._unsaved_weights:
+            self._write(progress)
+
+    def close(self, progress: Progress, exit_status: int) -> None:
+        if self._is_behind:
+            self._write(progress)
+
+    def get_state(self) -> State:
+        unsaved = {"unsaved_weights": self._unsaved_weights} if self._unsaved_weights else {}
+        return {"mean": self._mean, "file": self._file, **unsaved}
+
+    def set_state(self, state: State) -> None:
+        self._mean, self._file = state["mean"], state["file"]
+        self._unsaved_weights = state.get("unsaved_weights")
+
+    def _write(self, progress: Progress) -> None:
+        self._tried_at = progress.seconds
+        try:
+            make_way(self._path, is_policy_file)
+            if self._unsaved_weights:
+                # The weights that are being trained stay as they are.
+                values = zip(progress.policy.model.weights, self._unsaved_weights, strict=True)
+                with keras.StatelessScope(state_mapping=list(values)):
+                    progress.policy.save(self._path)
+                self._file, self._unsaved_weights = self._path.read_bytes(), None
+            else:
+                atomic.write_bytes(self._path, self._file)
+            self._is_behind = False
+        except OSError as error:
+            if not self._is_behind:
+                warn(f"Cannot write {self._path} ({reason_of(error)}); will catch up.")
+            self._is_behind = True

@@ -1,0 +1,84 @@
+"""Progress on standard error: a bar on a terminal, plain lines elsewhere."""
+
+import statistics
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from kerasrl.console import LINE_SECONDS, format_score, say
+from kerasrl.loggers.base import Logger
+from kerasrl.policy.evaluation import Evaluation
+from kerasrl.runs.progress import Progress
+
+BAR_SECONDS = 0.25
+
+
+class ConsoleLogger(Logger):
+    def __init__(self, shown: Sequence[str]) -> None:
+        self._shown = shown
+        self._bars: list[Any] = []
+        self._speed = 0.0
+
+    def on_start(self, progress: Progress) -> None:
+        self._last = (progress.step, progress.seconds)
+        self._reported_at = progress.seconds
+        if sys.stderr.isatty():
+            formats = ("{percentage:3.0f}%|{bar}| {desc}", "{desc}", "{desc}")
+            self._bars = [
+                tqdm(total=progress.num_steps, bar_format=form, position=row, dynamic_ncols=True)
+                for row, form in enumerate(formats)
+            ]
+
+    def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:
+        self._reported_at = progress.seconds
+        if progress.seconds - self._last[1] >= (BAR_SECONDS if self._bars else LINE_SECONDS):
+            self._show(progress)
+
+    def on_evaluation(self, progress: Progress, evaluation: Evaluation) -> None:
+        episodes = len(evaluation.scores)
+        say(f"Evaluation at step {evaluation.step:,}, over {episodes} episodes: {evaluation}")
+        # The time that it took does not count against the speed.
+        self._last = (self._last[0], self._last[1] + progress.seconds - self._reported_at)
+
+    def close(self, progress: Progress, exit_status: int) -> None:
+        if progress.step > self._last[0]:
+            self._show(progress)
+        for bar in self._bars:
+            bar.close()
+
+    def _show(self, progress: Progress) -> None:
+        steps, seconds = progress.step - self._last[0], progress.seconds - self._last[1]
+        self._last = (progress.step, progress.seconds)
+        if steps and seconds > 0:
+            smoothing = 0.9 if self._bars and self._speed else 0.0
+            self._speed = smoothing * self._speed + (1 - smoothing) * steps / seconds
+        step = min(progress.step, progress.num_steps)
+        left = (
+            tqdm.format_interval((progress.num_steps - step) / self._speed) if self._speed else "?"
+        )
+        shown = [name for name in self._shown or progress.metrics if name in progress.metrics]
+        rows = [
+            f"steps {progress.step:,} | {self._speed:,.0f} steps/s | {left} left",
+            f"episodes {progress.episodes:,}{_recent_scores(progress)}",
+            " | ".join(f"{x.replace('_', ' ')} {_format(progress.metrics[x])}" for x in shown),
+        ]
+        if not self._bars:
+            say(" | ".join([f"{100 * step / progress.num_steps:5.1f}%", *filter(None, rows)]))
+        for bar, row in zip(self._bars, rows, strict=False):
+            bar.n = step
+            bar.set_description_str(row)
+
+
+def _recent_scores(progress: Progress) -> str:
+    if not (scores := progress.recent_scores):
+        return ""
+    return (
+        f" | mean score {format_score(progress.mean_score)} (last {len(scores)}: median "
+        f"{statistics.median(scores):.4g}, min {min(scores):.4g}, max {max(scores):.4g})"
+    )
+
+
+def _format(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"

@@ -1,0 +1,73 @@
+"""episodes.csv and scores.txt."""
+
+from pathlib import Path
+
+from kerasrl import atomic
+from kerasrl.errors import reason_of, warn
+from kerasrl.loggers.base import Logger
+from kerasrl.policy.evaluation import Evaluation
+from kerasrl.runs.progress import Progress
+from kerasrl.state import State
+
+
+class FileLogger(Logger):
+    """A file that only grows, and whose whole content is in every checkpoint.
+
+    Resuming writes that content back, so the log has neither a gap nor a repeated stretch, on
+    this machine or another. It also lets the file catch up after the disk has been full.
+    """
+
+    def __init__(self, path: Path, header: bytes) -> None:
+        self.path = path
+        self.content = bytearray(header)
+        self._is_behind = self._has_begun = False
+
+    def on_start(self, progress: Progress) -> None:
+        self.append(b"")
+
+    def append(self, data: bytes) -> None:
+        self.content += data
+        try:
+            if self._has_begun:
+                with self.path.open("ab") as file:
+                    file.write(self.content[file.tell() :])
+            else:  # what is there may reach past the checkpoint
+                self.path.parent.mkdir(exist_ok=True)
+                atomic.write_bytes(self.path, bytes(self.content))
+            self._is_behind, self._has_begun = False, True
+        except OSError as error:
+            if not self._is_behind:
+                warn(f"Cannot write {self.path} ({reason_of(error)}); will catch up.")
+            self._is_behind = True
+
+    def close(self, progress: Progress, exit_status: int) -> None:
+        if self._is_behind:
+            self.append(b"")
+
+    def get_state(self) -> State:
+        return {"content": self.content}
+
+    def set_state(self, state: State) -> None:
+        self.content = bytearray(state["content"])
+
+
+class EpisodeLogger(FileLogger):
+    def __init__(self, path: Path, levels: bool) -> None:
+        super().__init__(path, b"step,score,length,seconds" + (b",level\n" if levels else b"\n"))
+
+    def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:
+        for episode in progress.games:
+            row = f"{episode.step},{episode.score:.12g},{episode.length},{progress.seconds:.2f}"
+            level = "" if episode.level is None else f",{episode.level:g}"
+            self.append(f"{row}{level}\n".encode())
+
+
+class EvaluationLogger(FileLogger):
+    def __init__(self, path: Path, levels: bool) -> None:
+        held_out = b"\theld_out_mean\theld_out_median\theld_out_stdev\tgap" if levels else b""
+        super().__init__(path, b"steps\telapsed\tmean\tmedian\tstdev" + held_out + b"\n")
+
+    def on_evaluation(self, progress: Progress, evaluation: Evaluation) -> None:
+        summary = [f"{x:.12g}" for x in evaluation.summary().values()]
+        row = "\t".join([str(evaluation.step), f"{progress.seconds:.2f}", *summary])
+        self.append(f"{row}\n".encode())

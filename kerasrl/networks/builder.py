@@ -1,0 +1,164 @@
+"""Builds the layers of a network, as the settings describe them."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+from keras import initializers, layers
+
+from kerasrl.compute.devices import device_name
+from kerasrl.compute.keras_globals import default_keras_settings
+from kerasrl.config.network import TORSOS, Initialization, NetworkSettings
+from kerasrl.envs.factory import EnvFactory
+from kerasrl.errors import InputError
+from kerasrl.networks.inputs import scaled_inputs, unscaled_inputs
+from kerasrl.networks.network import Network
+from kerasrl.seeding import draw_seed, generator, seeded_python_random
+
+RELU_GAIN = math.sqrt(2)
+
+
+class NetworkBuilder:
+    """Builds one network. Each layer is seeded afresh, so no two start with the same weights.
+
+    Attributes:
+        spec: The environment's observations and actions.
+        hidden_sizes: The setting `hidden`.
+    """
+
+    @default_keras_settings()
+    def __init__(
+        self,
+        env_factory: EnvFactory,
+        settings: NetworkSettings,
+        seed: int,
+        initialization: Initialization = "glorot",
+        own_torso: keras.Model | None = None,
+        examples: np.ndarray | None = None,
+    ) -> None:
+        """`examples` are observations to scale the inputs by, in place of random play."""
+        self.spec, self.hidden_sizes = env_factory.spec, settings.hidden
+        self._settings, self._initialization, self._own_torso = settings, initialization, own_torso
+        self._seed, self._rng = seed, generator(seed, "weights")
+        self._heavy_layers: list[keras.Layer] = []
+        self._layer_count = 0
+        if own_torso is None:
+            self._scaling = scaled_inputs(env_factory, settings, seed, examples)
+        else:
+            self._scaling = unscaled_inputs(self.spec, own_torso)
+        scaled = self._scaling.outputs[0]
+        self._inputs = [keras.Input(scaled.shape[1:], dtype=scaled.dtype)]
+
+    def torso(self) -> keras.KerasTensor:
+        """Adds the convolutions, or the user's torso, and returns their flattened outputs."""
+        x = self._inputs[0]
+        if self._own_torso is not None:
+            try:
+                features = layers.Flatten()(self._own_torso(x, training=False))
+            except (ValueError, TypeError, RuntimeError, AttributeError) as error:
+                raise InputError(
+                    f"network cannot turn observations of shape {x.shape[1:]} into one tensor of "
+                    f"features: {error}"
+                ) from error
+            for weight in self._own_torso.trainable_weights:
+                if weight.dtype != "float32":
+                    raise InputError(
+                        f"network has {weight.dtype} weights, and kerasrl trains float32 ones. "
+                        "Build it with dtype='float32', or with Keras's default floatx."
+                    )
+            return features
+        torso = TORSOS[self._settings.torso]
+        for filters, size, stride in torso.convolutions:
+            start = self._options("conv", size * size * x.shape[-1], RELU_GAIN)
+            x = self._heavy(layers.Conv2D(filters, size, stride, activation="relu", **start))(x)
+        for channels in torso.residual_stages:
+            x = self._residual_stage(x, channels)
+        return layers.Flatten()(layers.ReLU()(x) if torso.residual_stages else x)
+
+    def hidden(
+        self, x: keras.KerasTensor, sizes: Sequence[int], name: str = "hidden"
+    ) -> keras.KerasTensor:
+        """Adds a dense layer of each size, with ReLU and, if that setting is on, layer norm."""
+        for size in sizes:
+            x = self._heavy(layers.Dense(size, **self._options(name, x.shape[-1], RELU_GAIN)))(x)
+            if self._settings.layer_norm:
+                x = layers.LayerNormalization(epsilon=1e-5)(x)
+            x = layers.Activation("relu")(x)
+        return x
+
+    def dense(
+        self, x: keras.KerasTensor, size: int, gain: float = 1.0, name: str = "outputs"
+    ) -> keras.KerasTensor:
+        """Adds a dense layer without an activation. `gain` scales orthogonal weights only."""
+        return layers.Dense(size, **self._options(name, x.shape[-1], gain))(x)
+
+    def uniform_input(self, size: int) -> keras.KerasTensor:
+        """Adds an input of numbers between 0 and 1: random in updates, else evenly spaced."""
+        self._inputs.append(keras.Input((size,)))
+        return self._inputs[-1]
+
+    def seeded(self) -> contextlib.AbstractContextManager[None]:
+        """Inside this block, Keras layers without a seed of their own follow the run's."""
+        return seeded_python_random(generator(self._seed, "layers"))
+
+    def lstm(self, size: int) -> keras.Layer:
+        """Returns an LSTM for sequences of one step, from a given state."""
+        return layers.LSTM(
+            size,
+            return_state=True,
+            unroll=True,
+            use_cudnn=False,
+            kernel_initializer=initializers.GlorotUniform(seed=draw_seed(self._rng)),
+            recurrent_initializer=initializers.Orthogonal(seed=draw_seed(self._rng)),
+        )
+
+    def network(
+        self, outputs: keras.KerasTensor, features: keras.KerasTensor | None = None
+    ) -> Network:
+        """Returns the network that ends in `outputs`. `features` is its last hidden layer."""
+        reuse_patches = self._settings.reuse_patches
+        if reuse_patches is None:  # no timing decides it, so that a seed always gives the same run
+            reuse_patches = device_name() == "CPU"
+        convolutions = [layer for layer in self._heavy_layers if isinstance(layer, layers.Conv2D)]
+        return Network(
+            self._scaling,
+            keras.Model(self._inputs, outputs, name="body"),
+            outputs if features is None else features,
+            bfloat16_layers=self._heavy_layers if self._settings.mixed_precision else (),
+            convolutions=convolutions if reuse_patches else (),
+            is_built_in=self._own_torso is None,
+        )
+
+    def _heavy(self, layer: keras.Layer) -> keras.Layer:
+        self._heavy_layers.append(layer)
+        return layer
+
+    def _residual_stage(self, x: keras.KerasTensor, channels: int) -> keras.KerasTensor:
+        """Adds a convolution, a max-pool and two residual blocks (Espeholt et al., 2018)."""
+
+        def convolve(x: keras.KerasTensor) -> keras.KerasTensor:
+            start = self._options("conv", 9 * x.shape[-1], 1.0)
+            return self._heavy(layers.Conv2D(channels, 3, padding="same", **start))(x)
+
+        x = layers.MaxPooling2D(3, strides=2, padding="same")(convolve(x))
+        for _ in range(2):
+            x = x + convolve(layers.ReLU()(convolve(layers.ReLU()(x))))
+        return x
+
+    def _options(self, name: str, fan_in: int, gain: float) -> dict[str, object]:
+        self._layer_count += 1
+        return {"name": f"{name}_{self._layer_count}", **self._initializers(fan_in, gain)}
+
+    def _initializers(self, fan_in: int, gain: float) -> dict[str, initializers.Initializer]:
+        seed = draw_seed(self._rng)
+        if self._initialization == "glorot":
+            return {"kernel_initializer": initializers.GlorotUniform(seed=seed)}
+        if self._initialization == "orthogonal":
+            return {"kernel_initializer": initializers.Orthogonal(gain, seed=seed)}
+        bound = float(1 / np.sqrt(fan_in))
+        return {
+            "kernel_initializer": initializers.RandomUniform(-bound, bound, seed=seed),
+            "bias_initializer": initializers.RandomUniform(-bound, bound, seed=seed + 1),
+        }

@@ -1,0 +1,60 @@
+"""The result of evaluating a policy."""
+
+import dataclasses
+import statistics
+
+from kerasrl.console import format_score
+from kerasrl.envs.batched import Episode
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """The scores of whole episodes, played after `step` steps of training.
+
+    With levels, `scores` are from training levels and `held_out_scores` from the others.
+    """
+
+    step: int
+    scores: list[float]
+    held_out_scores: list[float] | None = None
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.scores)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.scores)
+
+    @property
+    def stdev(self) -> float:
+        """The sample standard deviation; 0 for one episode."""
+        return statistics.stdev(self.scores) if len(self.scores) > 1 else 0.0
+
+    @property
+    def held_out(self) -> "Evaluation | None":
+        return Evaluation(self.step, self.held_out_scores) if self.held_out_scores else None
+
+    @property
+    def gap(self) -> float | None:
+        """How much better the mean is on training levels than on held-out ones."""
+        return self.mean - self.held_out.mean if self.held_out else None
+
+    def summary(self) -> dict[str, float]:
+        summary = {"mean": self.mean, "median": self.median, "stdev": self.stdev}
+        if self.held_out and self.gap is not None:
+            summary |= {f"held_out_{name}": x for name, x in self.held_out.summary().items()}
+            summary["gap"] = self.gap
+        return summary
+
+    def __str__(self) -> str:
+        text = ", ".join(
+            f"{name} {format_score(getattr(self, name), 2)}" for name in ("mean", "median", "stdev")
+        )
+        if self.held_out and self.gap is not None:
+            return f"{text}; held-out levels: {self.held_out}; gap {format_score(self.gap, 2)}"
+        return text
+
+
+def evaluation_of(step: int, sets: list[list[Episode]]) -> Evaluation:
+    return Evaluation(step, *([episode.score for episode in episodes] for episodes in sets))

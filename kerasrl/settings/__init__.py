@@ -1,1 +1,0 @@
-"""One typed dataclass is the command line, the file format and the reference."""

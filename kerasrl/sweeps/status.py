@@ -1,0 +1,116 @@
+"""Where each run of a sweep stands, on disk and on screen."""
+
+import collections
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from kerasrl import atomic
+from kerasrl.console import LINE_SECONDS, say
+from kerasrl.errors import reason_of, warn
+from kerasrl.runs.folder import RunFolder, saved_step_of
+from kerasrl.runs.marker import MARKER, read_marker, write_marker
+from kerasrl.sweeps.lock import SweepLock, in_use
+from kerasrl.sweeps.trial import Outcome, Trial
+
+
+class SweepStatus:
+    def __init__(self, trials: Sequence[Trial], save_dir: Path) -> None:
+        self.trials, self.save_dir = trials, save_dir
+        self.outcomes = {c.name: Outcome("finished") for c in trials if self._was_finished(c)}
+        self._steps = {trial.name: saved_step_of(self.folder(trial)) for trial in trials}
+        self._running: set[str] = set()
+        self._bar: Any = None
+        self._lock = SweepLock(save_dir)
+
+    def folder(self, trial: Trial) -> Path:
+        return self.save_dir / trial.name
+
+    def to_do(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.name not in self.outcomes]
+
+    def is_running(self, trial: Trial) -> bool:
+        return trial.name in self._running
+
+    def status(self, trial: Trial) -> str:
+        if outcome := self.outcomes.get(trial.name):
+            return outcome.status
+        return "running" if self.is_running(trial) else "waiting"
+
+    def steps(self, trial: Trial) -> int:
+        is_done = self.status(trial) == "finished"
+        return trial.num_steps if is_done else min(self._steps[trial.name], trial.num_steps)
+
+    def require_idle(self) -> None:
+        """Refuses, before anything is written, to touch a run that another process has."""
+        for trial in self.to_do():
+            atomic.require_replaceable(
+                self.folder(trial) / MARKER,
+                lambda path: bool(read_marker(path.parent)),
+                "choose another --save-dir",
+            )
+            if RunFolder(self.folder(trial)).is_in_use():
+                raise in_use(self.folder(trial))
+
+    def begin(self) -> None:
+        self._lock.acquire([trial.name for trial in self.to_do()])
+        for trial in self.to_do():
+            self._mark(trial, "waiting", "")
+        self._started_at = self._shown_at = time.monotonic()
+        self._steps_at_start = sum(map(self.steps, self.trials))
+        say(f"{len(self.trials)} runs in {self.save_dir}, {len(self.outcomes)} finished already")
+        if sys.stderr.isatty():
+            form = "{percentage:3.0f}%|{bar}| {desc}"
+            self._bar = tqdm(total=1.0, bar_format=form, dynamic_ncols=True)
+
+    def note(self, name: str, step: int) -> None:
+        if name not in self.outcomes:
+            self._running.add(name)
+            self._steps[name] = step or self._steps[name]
+
+    def end(self, trial: Trial, outcome: Outcome) -> None:
+        self._running.discard(trial.name)
+        self.outcomes[trial.name] = outcome
+        say(f"{trial.name} {outcome.status}. {outcome.message}".strip())
+        try:
+            self._mark(trial, outcome.status, outcome.message)
+        except OSError as error:
+            warn(f"Cannot write in {self.folder(trial)} ({reason_of(error)}).")
+
+    def show(self) -> None:
+        now = time.monotonic()
+        if self._bar is None and now - self._shown_at < LINE_SECONDS:
+            return
+        self._shown_at = now
+        counts = collections.Counter(map(self.status, self.trials))
+        done, total = sum(map(self.steps, self.trials)), sum(c.num_steps for c in self.trials)
+        to_go = sum(trial.num_steps - self.steps(trial) for trial in self.to_do())
+        speed = (done - self._steps_at_start) / (now - self._started_at)
+        left = tqdm.format_interval(to_go / speed) if speed > 0 else "?"
+        runs = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+        text = f"{runs} | {max(speed, 0):,.0f} steps/s | {left} left"
+        if self._bar is None:
+            say(f"{100 * done / total:5.1f}% | {text}")
+        else:
+            self._bar.n = done / total
+            self._bar.set_description_str(text)
+
+    def close(self) -> None:
+        self._lock.release()
+        if self._bar is not None:
+            self._bar.close()
+
+    def _mark(self, trial: Trial, status: str, message: str) -> None:
+        write_marker(self.folder(trial), status, message, trial.resolved)
+
+    def _was_finished(self, trial: Trial) -> bool:
+        marker = read_marker(self.folder(trial))
+        return (
+            marker.get("status") == "finished"
+            and marker["settings"].get("num_steps") == trial.num_steps
+            and RunFolder(self.folder(trial)).final.is_file()
+        )

@@ -1,0 +1,98 @@
+"""Describes the objects that the user passed, which no setting does, to notice a change."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from kerasrl.compute.optimizers import optimizer_config
+from kerasrl.errors import InputError
+from kerasrl.networks.inputs import example_observations, unscaled_inputs
+from kerasrl.networks.network import all_layers
+from kerasrl.specs import EnvSpec
+from kerasrl.state import State
+
+# These differ from one process to the next, or no longer matter once there are weights.
+_IRRELEVANT = ("name", "seed", "initializer", "shared_object_id", "module", "build_config", "code")
+
+
+class Fingerprint:
+    """Refuses to resume with other spaces, another torso or another optimizer.
+
+    Configs name most differences. What they cannot show, such as a change inside `call`, is found
+    from the torso's outputs once it has its weights back.
+    """
+
+    def __init__(self, spec: EnvSpec, own_parts: dict[str, Any], has_lr: bool) -> None:
+        self._spec, self._torso = spec, (torso := own_parts.get("network"))
+        parts: dict[str, Any] = {
+            "the environment": dataclasses.asdict(spec),
+            "network=": torso and [_config_of(layer) for layer in all_layers(torso)],
+        }
+        if (optimizer := own_parts.get("optimizer")) is not None:
+            config = optimizer_config(optimizer, own_rate=not has_lr)
+            parts["optimizer="] = {"class": type(optimizer).__name__, **config}
+        self._descriptions = {
+            name: dict(_leaves(json.loads(json.dumps(part, default=_plain)), ""))
+            for name, part in parts.items()
+        }
+
+    def require_same_description(self, state: State) -> None:
+        for part, now in self._descriptions.items():
+            then = state.get("descriptions", {}).get(part, {})
+            # Another version of Keras may describe more or less.
+            for key in (key for key in now if key in then and then[key] != now[key]):
+                raise _changed(f"in {part}, {key.strip()} was {then[key]} and is now {now[key]}")
+
+    def get_state(self) -> State:
+        first, second = self._features(), self._features()
+        is_repeatable = np.array_equal(first, second)  # not so with dropout that is always on
+        return {"descriptions": self._descriptions, "features": first if is_repeatable else None}
+
+    def set_state(self, state: State) -> None:
+        then, now = state.get("features"), self._features()
+        if then is None or not then.size:
+            return
+        # Wide enough for another processor's rounding, in half precision too.
+        if then.shape != now.shape or np.abs(then - now).max() > 0.02 * np.abs(then).max():
+            raise _changed("network= computes other features from the same weights")
+
+    def _features(self) -> np.ndarray:
+        if self._torso is None:
+            return np.empty(0, np.float32)
+        inputs = unscaled_inputs(self._spec, self._torso)(example_observations(self._spec))
+        return np.asarray(self._torso(inputs, training=False), np.float32)
+
+
+def _changed(how: str) -> InputError:
+    return InputError(
+        f"Cannot resume the run: {how}. Pass what it began with, or choose another save_dir."
+    )
+
+
+def _config_of(layer: keras.Layer) -> State:
+    try:
+        config = layer.get_config()
+    except NotImplementedError:
+        config = {}
+    return {"class": type(layer).__name__, **config}
+
+
+def _plain(value: Any) -> str:
+    """Describes another object by its type alone, since its text may hold an address."""
+    return repr(value) if isinstance(value, range) else type(value).__name__
+
+
+def _leaves(node: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(node, dict):
+        for key, value in node.items():
+            if not key.endswith(_IRRELEVANT) or key == "class_name":
+                yield from _leaves(value, path if key == "config" else f"{path} {key}")
+    elif isinstance(node, list) and any(isinstance(item, dict) for item in node):
+        for index, item in enumerate(node):
+            yield from _leaves(item, f"{path} layer {index}")
+    else:
+        yield path, node

@@ -1,0 +1,99 @@
+"""Starts a run. Bad input is refused before TensorFlow loads."""
+
+import contextlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from kerasrl.checkpoints.manager import CheckpointManager
+from kerasrl.compute.devices import choose_device
+from kerasrl.compute.startup import start_tensorflow, threads_in_use
+from kerasrl.config.addresses import remote_address
+from kerasrl.config.settings import settings_of
+from kerasrl.console import expendable_output, heartbeat, say
+from kerasrl.errors import warn
+from kerasrl.machine import Memory
+from kerasrl.runs.progress import Callback, Progress, StoppingCriterion
+from kerasrl.training.request import Experiment, Request
+
+
+@expendable_output()
+def launch(
+    request: Request,
+    train: Callable[..., None] | str,
+    memory: Callable[[Any], Memory],
+    callbacks: Sequence[Callback] = (),
+    stopping_criterion: StoppingCriterion | None = None,
+) -> Progress:
+    """Trains or resumes a run, and returns its final progress. See `Agent` for the arguments."""
+    with contextlib.ExitStack() as cleanup:
+        storage, checkpoints, manifest = request.storage(), None, None
+        if storage.save_dir:
+            checkpoints = CheckpointManager(storage.save_dir, remote_address(storage))
+            cleanup.callback(checkpoints.folder.release)
+            manifest = checkpoints.find(may_resume=storage.load_on_start)
+        stored = manifest["settings"] | {"agent": manifest["agent"]} if manifest else None
+        experiment = request.resolve(stored, manifest["step"] if manifest else 0)
+        settings = experiment.settings
+        settings.refuse_unused()
+        memory(settings).require()
+        _require_copies_and_rendering(experiment)
+        _mention_unused(request, experiment, stored)
+        if checkpoints:
+            checkpoints.keep = settings.keep_checkpoints
+            with heartbeat(lambda: "Reading the checkpoint...", quiet=settings.quiet):
+                checkpoints.load()
+
+        start_tensorflow(settings.threads, settings.threads_per_op)
+        choose_device(settings.device)
+        if "threads" in settings.given and threads_in_use() != settings.threads:
+            warn("TensorFlow is running already, so threads applies to the emulator only.")
+        from kerasrl.compute.graphs import xla_allowed
+        from kerasrl.training.run import Run
+
+        loop = pkgutil.resolve_name(train) if isinstance(train, str) else train
+        with (
+            xla_allowed(settings.xla),
+            Run(experiment, checkpoints, callbacks, stopping_criterion) as run,
+        ):
+            loop(settings, run)
+    return run.progress
+
+
+def _require_copies_and_rendering(experiment: Experiment) -> None:
+    settings = experiment.settings
+    if settings.num_envs > 1 or settings.eval_freq or settings.input_scaling != "unit":
+        experiment.env_factory.require_copies()
+    if settings.gym_monitor:
+        experiment.env_factory.require_rendering()
+
+
+def _mention_unused(
+    request: Request, experiment: Experiment, stored: Mapping[str, Any] | None
+) -> None:
+    """Says what goes unused of a file, which may serve many variants and so is not refused."""
+    settings, written = experiment.settings, request.as_written()
+    declared, needs = settings_of(type(settings)), settings.unmet_needs()
+    unused = [
+        f"{name} (needs {what})"
+        for name, what in needs.items()
+        if name in settings.from_file and written.get(name) != declared[name].default
+    ]
+    if unused and not settings.quiet:
+        say(f"Not used from the config: {', '.join(unused)}")
+    if not stored:
+        return
+    if request.preset and (
+        other := [
+            name
+            for name, value in written.items()
+            if name not in (*settings.given, *needs) and value != getattr(settings, name)
+        ]
+    ):
+        warn(
+            f"The run keeps the settings that it began with, not the {', '.join(other)} of the "
+            f"preset {request.preset}."
+        )
+    for names in (("remote", "save_azure_container"), ("wandb_project",)):
+        if any(map(stored.get, names)) and not any(getattr(settings, name) for name in names):
+            warn(f"The run had {names[0]} set, which is not inherited. Give it again to keep it.")

@@ -1,0 +1,325 @@
+"""A run: what an agent builds its parts from, and what happens between the steps of its loop."""
+
+import contextlib
+import pkgutil
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+import keras
+import numpy as np
+
+from kerasrl.checkpoints.manager import CheckpointManager
+from kerasrl.config.network import Initialization
+from kerasrl.config.settings import settings_of
+from kerasrl.config.stored import differences
+from kerasrl.console import heartbeat, say
+from kerasrl.envs.batched import BatchedEnv, Episode
+from kerasrl.errors import InputError, TrainingError, warn
+from kerasrl.loggers.base import Logger
+from kerasrl.loggers.console import ConsoleLogger
+from kerasrl.networks.builder import NetworkBuilder
+from kerasrl.networks.inputs import example_observations
+from kerasrl.policy.play import envs_for
+from kerasrl.policy.policy import Policy, policy_info
+from kerasrl.policy.rehearsal import check_saving
+from kerasrl.runs.progress import Callback, Progress, StoppingCriterion
+from kerasrl.runs.status import Status
+from kerasrl.schedules import periods_between
+from kerasrl.seeding import generator
+from kerasrl.signals import StopSignals, exit_status, stop_for
+from kerasrl.state import State, restore, state_of
+from kerasrl.training.announcement import announcement
+from kerasrl.training.checks import require_finite
+from kerasrl.training.evaluation import evaluate, is_evaluation_due
+from kerasrl.training.fingerprint import Fingerprint
+from kerasrl.training.parts import build_part
+from kerasrl.training.request import Experiment
+from kerasrl.training.store import Store
+
+# The emulator holds Python's lock while it loads, so a heartbeat cannot tell of a long start.
+GAMES_THAT_START_SLOWLY = 17
+
+
+class Run:
+    """What an agent's `train` function is given.
+
+    The function builds its parts, calls `start`, and then calls `report` after each round of steps
+    while `continues()`. Evaluation, checkpoints and stopping all happen inside `continues`, when
+    no step is under way, which is why a run resumes exactly.
+
+    Attributes:
+        settings: The frozen settings.
+        spec: The shapes and types of the environment's observations and actions.
+        progress: How far the run has come. It exists from `start` on.
+    """
+
+    progress: Progress
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        checkpoints: CheckpointManager | None = None,
+        callbacks: Sequence[Callback] = (),
+        stopping_criterion: StoppingCriterion | None = None,
+    ) -> None:
+        self._experiment, self.settings = experiment, experiment.settings
+        self.env_factory, self.spec = experiment.env_factory, experiment.env_factory.spec
+        self._callbacks, self._stopping_criterion = callbacks, stopping_criterion
+        self._store = Store(experiment, checkpoints) if checkpoints else None
+        self._manifest = checkpoints.resumed_from if checkpoints else None
+        self._signals, self._cleanup = StopSignals(), contextlib.ExitStack()
+        self._own_parts = {k: build_part(k, x, self.settings) for k, x in experiment.parts.items()}
+        has_lr = getattr(self.settings, "lr", None) is not None
+        self._fingerprint = Fingerprint(self.spec, self._own_parts, has_lr)
+        self._parts: dict[str, Any] = {}
+        self._loggers: list[Logger] = []
+        self._saved_step, self._is_saved, self._has_news = 0, False, False
+
+    @property
+    def step(self) -> int:
+        """The steps taken so far, summed over all environments."""
+        return self.progress.step
+
+    def rng(self, *names: str | int) -> np.random.Generator:
+        """Returns a new generator, seeded by the run's seed and these names."""
+        return generator(self.settings.seed, *names)
+
+    def make_envs(self) -> BatchedEnv:
+        """Returns the `num_envs` environments to train on. The run closes them."""
+        count = self.settings.num_envs
+        if self.settings.is_atari and count >= GAMES_THAT_START_SLOWLY:
+            self.say(f"Loading {count} games")
+        with self._waiting(f"Starting {count} environments"):
+            envs = self.env_factory.make(
+                count,
+                self.rng("environments"),
+                threads=self.settings.threads,
+                camera=self._store.recorder if self._store else None,
+                training=True,
+            )
+        self._cleanup.callback(envs.close)
+        return envs
+
+    def network_builder(
+        self, initialization: Initialization = "glorot", examples: np.ndarray | None = None
+    ) -> NetworkBuilder:
+        """Returns a builder for the torso that the settings describe, or for the user's own.
+
+        Args:
+            initialization: How weights start: glorot, orthogonal or fan_in.
+            examples: Observations to scale the inputs by, in place of random play.
+        """
+        settings, torso = self.settings, self.part("network")
+        return NetworkBuilder(
+            self.env_factory, settings, settings.seed, initialization, torso, examples
+        )
+
+    def part(self, name: str) -> Any:
+        """Returns the user's own part of this name, else the built-in one chosen, else None."""
+        setting = settings_of(type(self.settings)).get(name)
+        if name in self._own_parts or not (setting and isinstance(setting.choices, Mapping)):
+            return self._own_parts.get(name)
+        chosen = pkgutil.resolve_name(setting.choices[getattr(self.settings, name)])
+        return build_part(name, chosen, self.settings)
+
+    def make_policy(self, model: keras.Model, **info: Any) -> Policy:
+        """Returns the policy to evaluate, save and export.
+
+        Args:
+            model: From `{"observation": batch}` to a dict with `action`, such as a network's
+                `policy_model()`. It shares the weights that are trained.
+            **info: Entries of `policy.json`, such as `eval_epsilon` and `eval_sample`.
+        """
+        return Policy(model, policy_info(self._experiment.agent, self.env_factory, model) | info)
+
+    def saved_state(self, part: str) -> State | None:
+        """Returns, before `start`, what the checkpoint holds for a part, if there is one."""
+        loaded = self._store.checkpoints.loaded if self._store else None
+        return loaded[part] if loaded else None
+
+    def start(self, policy: Policy, **parts: Any) -> None:
+        """Restores the parts from the checkpoint, if there is one, and starts the logs.
+
+        Args:
+            policy: From `make_policy`.
+            **parts: All that changes during training: environments, networks, optimizers,
+                replay buffers, generators, variables and any `Stateful`.
+        """
+        self.progress = Progress(policy, self.settings.num_steps)
+        loggers = self._store.loggers() if self._store else {}
+        own = {"progress": self.progress, **loggers}
+        if taken := (own.keys() | {"user_parts"}) & parts.keys():
+            raise ValueError(f"The run has a part named {min(taken)} itself. Choose another name.")
+        if fixed := [k for k, x in parts.items() if isinstance(x, int | float | str | tuple)]:
+            raise ValueError(f"{fixed[0]} cannot be restored in place. Put it in a dict.")
+        self._parts = own | parts | {"user_parts": self._fingerprint}
+        self._try_what_comes_later()
+        for line in announcement(self._experiment, policy, self._manifest):
+            self.say(line)
+        if self._store:
+            self._restore(self._store.checkpoints)
+        self._signals.hold()
+        if self._store:
+            self._store.begin(self.step)
+            self._save(must_succeed=False)
+        # These two have no state, and may come or go when a run is resumed.
+        if self._store and self.settings.wandb_project:
+            loggers["wandb"] = self._store.wandb_logger()
+        if not self.settings.quiet:
+            loggers["console"] = ConsoleLogger(self.settings.progress_metrics)
+        self._clock_zero = time.monotonic() - self.progress.seconds
+        for logger in loggers.values():
+            logger.on_start(self.progress)
+            self._loggers.append(logger)
+
+    def report(self, steps: int, episodes: Iterable[Episode], metrics: Mapping[str, Any]) -> None:
+        """Counts a round of steps, and logs it.
+
+        Args:
+            steps: The steps taken since the last report, summed over all environments.
+            episodes: The episodes that ended in them.
+            metrics: Numbers to log. One that is not finite ends the run, before it is saved.
+        """
+        progress, numbers = self.progress, {name: float(x) for name, x in metrics.items()}
+        require_finite(numbers, progress.step)
+        progress.step += steps
+        progress.seconds = time.monotonic() - self._clock_zero
+        progress.games = list(episodes)
+        progress.episodes += len(progress.games)
+        progress.recent_scores.extend(episode.score for episode in progress.games)
+        progress.metrics.update(numbers)
+        self._is_saved, self._has_news = False, True
+        for logger in self._loggers:
+            logger.on_report(progress, numbers)
+
+    def continues(self) -> bool:
+        """Evaluates, calls back and saves as due, and returns whether to go on training."""
+        self._evaluate(last=self.step >= self.settings.num_steps)
+        if self._has_news:
+            self._has_news = False
+            for callback in self._callbacks:
+                callback(self.progress)
+        if self._signals.received or self.step >= self.settings.num_steps:
+            return False
+        if self._stopping_criterion and self._stopping_criterion(self.progress):
+            return False
+        if periods_between(self._saved_step, self.step, self.settings.save_freq):
+            self._save(must_succeed=False)
+        return True
+
+    def say(self, message: str) -> None:
+        """Prints a line of progress, unless the run is quiet."""
+        if not self.settings.quiet:
+            say(message)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        """Without an error, ends the run and saves it."""
+        with self._cleanup:
+            self._cleanup.callback(self._signals.release)
+            try:
+                if not error:
+                    self._finish()
+            except BaseException as failure:
+                self._close_side_jobs(failure)
+                raise
+            self._close_side_jobs(error)
+        if not error and self._signals.received:
+            hint = (
+                f" and saved. To resume, use --save-dir {self._store.folder}" if self._store else ""
+            )
+            self.say(f"Stopped at step {self.step:,}{hint}")
+            stop_for(self._signals.received)
+
+    def _waiting(self, activity: str) -> contextlib.AbstractContextManager[None]:
+        return heartbeat(lambda: f"{activity}...", quiet=self.settings.quiet)
+
+    def _try_what_comes_later(self) -> None:
+        """Tries now what would otherwise fail only after training."""
+        if self.settings.eval_freq:
+            with self._waiting("Trying the environments for evaluation"):
+                self.env_factory.require_envs(envs_for(self.settings.eval_episodes))
+        if self._own_parts.keys() & {"network", "head"} or self._experiment.is_users_agent:
+            examples = example_observations(self.spec)
+            check_saving(self.progress.policy, examples, will_be_saved=bool(self._store))
+        for warning in self.env_factory.warnings():
+            warn(warning)
+
+    def _restore(self, checkpoints: CheckpointManager) -> None:
+        loaded, checkpoints.loaded = checkpoints.loaded, None
+        if not (loaded and self._manifest):
+            return
+        self._fingerprint.require_same_description(loaded.setdefault("user_parts", {}))
+        with self._waiting("Restoring the episodes in progress"):
+            for name, part in self._parts.items():
+                if name not in loaded:
+                    raise InputError(f"Cannot resume the run: its checkpoint has no part {name}.")
+                if (restored := restore(part, loaded[name])) is not part:
+                    part[:] = restored  # a list or an array, which the loop holds on to
+        # With new settings it is saved again, so that they outlast a kill.
+        self._is_saved = not differences(self.settings, self._manifest["settings"])
+        self._saved_step = self.step
+
+    def _finish(self) -> None:
+        """Saves the checkpoint and the models before any side job can hold them up."""
+        if not self._parts:
+            raise TrainingError("The agent's train function returned without calling run.start.")
+        try:
+            self._evaluate(last=True)
+            self._is_finished = not self._signals.received
+            self._save(must_succeed=True)
+        except TrainingError:
+            with contextlib.suppress(TrainingError):  # a model may fit where a checkpoint does not
+                self._save_policy()
+            raise
+        self._save_policy()
+        if self._is_finished and self._manifest and self.step == self._manifest["step"]:
+            warn(
+                f"The run in {self.settings.save_dir} is finished, at step {self.step:,}, so "
+                "nothing was trained. Raise num_steps to extend it, or choose another save_dir."
+            )
+
+    def _save_policy(self) -> None:
+        if self._store:
+            self._store.save_policy(self.progress.policy)
+
+    def _close_side_jobs(self, error: BaseException | None) -> None:
+        try:
+            for logger in reversed(self._loggers):
+                logger.close(self.progress, exit_status(error, self._signals.received))
+            if self._store and not error:
+                self._store.end(Status(self._is_finished, self.step))
+        finally:
+            if self._store:
+                with self._waiting("Uploading the run"):
+                    self._store.close(wait=not error)
+
+    def _evaluate(self, *, last: bool) -> None:
+        progress, signals = self.progress, self._signals
+        if signals.received or not is_evaluation_due(self.settings.eval_freq, progress, last=last):
+            return
+        try:
+            result = evaluate(self._experiment, progress, lambda: bool(signals.received))
+        except Exception:
+            self._save(must_succeed=False)  # training itself is sound up to here
+            raise
+        if result:
+            progress.evaluation, progress.seconds = result, time.monotonic() - self._clock_zero
+            self._is_saved = False
+            for logger in self._loggers:
+                logger.on_evaluation(progress, result)
+
+    def _save(self, *, must_succeed: bool) -> None:
+        if self._store and not self._is_saved:
+            state = {name: state_of(part) for name, part in self._parts.items()}
+            self._is_saved = self._store.save(self.step, state, must_succeed=must_succeed)
+        self._saved_step = self.step

@@ -1,0 +1,34 @@
+"""Agents' parts, built as a run builds them."""
+
+import numpy as np
+
+from kerasrl import ActorCritic, RolloutCollector, Run
+from kerasrl.agents.dqn.loop import build, make_explorer
+from tests.support.runs import experiment_of
+
+
+def q_learner(env="CartPole-v1", examples=None, **settings):
+    """Returns a QLearner, with its `policy` and `settings` as attributes."""
+    run = Run(experiment_of("dqn", env, **settings))
+    learner, policy = build(run.settings, run, examples)
+    learner.policy, learner.settings = policy, run.settings
+    return learner
+
+
+def explorer_of(learner):
+    explorer = make_explorer(learner.settings)
+    explorer.attach(learner.network, np.random.default_rng(0))
+    return explorer
+
+
+def actor_critic(agent, env="CartPole-v1", **settings):
+    """Returns a network, and the run that it was built for."""
+    run = Run(experiment_of(agent, env, **settings))
+    builder = run.network_builder(run.settings.initialization)
+    return ActorCritic(builder, run.settings.lstm_units), run
+
+
+def collector_of(network, run):
+    s, rng = run.settings, np.random.default_rng(0)
+    envs = run.env_factory.make(s.num_envs, rng)
+    return RolloutCollector(network, envs, rng, s.rollout_steps, s.gamma, s.gae_lambda)
