@@ -10,6 +10,8 @@ PRESET_PACKAGES = [f"kerasrl.configs.{path.name}" for path in sorted(HERE.glob("
 # Every floor is a version that the tests have been run on.
 EXTRAS = {
     "remote": ["fsspec>=2026.9.0", "adlfs>=2026.8.0", "s3fs>=2026.9.0", "gcsfs>=2026.12.0"],
+    "box2d": ["box2d>=2.3.10", "pygame-ce>=2.5"],
+    "mujoco": ["gymnasium[mujoco]"],
     "ray": ["ray>=2.61.0"],
     "wandb": ["wandb>=0.32.0"],
 }
@@ -58,7 +60,7 @@ setup(
     ],
     extras_require={
         **EXTRAS,
-        "all": [package for extra in EXTRAS.values() for package in extra],
+        "all": [package for extra in ("remote", "ray", "wandb") for package in EXTRAS[extra]],
         "dev": DEVELOPMENT,
     },
     entry_points={"console_scripts": ["kerasrl = kerasrl.cli.main:main"]},

@@ -63,7 +63,7 @@ def train(settings: Settings, run: kerasrl.Run) -> None:
         for _ in range(settings.rollout_steps):
             observations.append(envs.observations)
             greedy = q_values(envs.observations).argmax(axis=1)
-            random = run.spec.actions.sample(rng, envs.num_envs)
+            random = run.spec.random_actions(envs.observations, rng)
             actions.append(np.where(rng.random(envs.num_envs) < epsilon, random, greedy))
             steps.append(envs.step(actions[-1]))
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kerasrl import losses
-    from kerasrl.agents import a2c, a3c, dqn, ppo
+    from kerasrl.agents import a2c, a3c, dqn, ppo, sac, td3
     from kerasrl.agents.actor_critic.collector import RolloutCollector
     from kerasrl.agents.agent import Agent
     from kerasrl.agents.dqn.explorers import Explorer
@@ -30,7 +30,9 @@ if TYPE_CHECKING:
         ScalarHead,
     )
     from kerasrl.networks.q_network import QNetwork
+    from kerasrl.policy.evaluation import Evaluation
     from kerasrl.policy.files import load
+    from kerasrl.policy.play import evaluate
     from kerasrl.policy.policy import Policy
     from kerasrl.replay.prioritized import PrioritizedReplayBuffer
     from kerasrl.replay.rollout import Rollout, generalized_advantages
@@ -51,12 +53,13 @@ __version__ = "0.1.0"
 
 # Each module, with its public names.
 _WITHOUT_TENSORFLOW = {
-    "agents": "a2c a3c dqn ppo",
+    "agents": "a2c a3c dqn ppo sac td3",
     "agents.agent": "Agent",
     "config.run": "RunSettings",
     "config.setting": "setting",
     "envs.batched": "BatchedEnv Episode TimeStep",
     "errors": "InputError TrainingError",
+    "policy.evaluation": "Evaluation",
     "policy.files": "load",
     "replay.prioritized": "PrioritizedReplayBuffer",
     "replay.rollout": "Rollout generalized_advantages",
@@ -77,6 +80,7 @@ _WITH_TENSORFLOW = {
     "networks.builder": "NetworkBuilder",
     "networks.heads": "CategoricalHead Head ImplicitQuantileHead QuantileHead ScalarHead",
     "networks.q_network": "QNetwork",
+    "policy.play": "evaluate",
     "policy.policy": "Policy",
     "training.run": "Run",
 }
@@ -96,6 +100,7 @@ __all__ = [
     "ConstantSchedule",
     "EnvSpec",
     "Episode",
+    "Evaluation",
     "Explorer",
     "ExponentialSchedule",
     "Head",
@@ -125,11 +130,14 @@ __all__ = [
     "a3c",
     "compiled",
     "dqn",
+    "evaluate",
     "generalized_advantages",
     "load",
     "losses",
     "ppo",
+    "sac",
     "setting",
+    "td3",
 ]
 
 

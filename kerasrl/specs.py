@@ -1,56 +1,79 @@
 """The shapes and types of an environment's observations and actions."""
 
 import dataclasses
-from typing import Literal
+import functools
+from collections.abc import Collection
+from typing import Any, Literal
 
 import numpy as np
 
+from kerasrl.actions import Actions, BoxActions
 
-@dataclasses.dataclass(frozen=True)
-class DiscreteActions:
-    """One of `n` actions. Agents count them from 0, and the environment from `start`."""
-
-    n: int
-    start: int = 0
-
-    shape = ()
-    dtype = "int32"
-
-    def sample(self, rng: np.random.Generator, *batch_shape: int) -> np.ndarray:
-        """Returns uniformly random actions."""
-        return rng.integers(self.n, size=batch_shape)
-
-    def contains(self, actions: np.ndarray) -> bool:
-        return bool(actions.dtype.kind in "iu" and actions.min() >= 0 and actions.max() < self.n)
-
-    def to_env(self, action: np.ndarray) -> int:
-        """Converts one action to what the environment's `step` takes."""
-        return int(action) + self.start
-
-    def from_env(self, actions: np.ndarray) -> np.ndarray:
-        """Converts a batch of the environment's actions to the agent's."""
-        return np.asarray(actions - self.start)
+OBSERVATION, MASK = "observation", "action_mask"
 
 
 @dataclasses.dataclass(frozen=True)
 class EnvSpec:
     """What networks and replay buffers need to know about an environment.
 
+    A Dict or Tuple observation, or one with an action mask, is a NumPy record: `observations[name]`
+    is the array of one field. In a graph it is a dict of tensors.
+
     Attributes:
-        kind: Whether an observation is an image, another array, or one of several states.
+        kind: Whether an observation is an image, another array, one of several states, or
+            a record.
         frame_shape: The shape of one observation, before frames are stacked.
         dtype: The type of observations.
         actions: The action spec.
         stack: The length of an observation's leading axis of frames; 0 if it has none.
         states: The values that a discrete observation can have.
+        categories: The values that each number of a MultiDiscrete observation can have.
+        fields: A record's fields, each with its name in an export.
+        path: For a field, the keys and places that lead to it in the environment's observation.
     """
 
-    kind: Literal["image", "vector", "discrete"]
+    kind: Literal["image", "vector", "discrete", "record"]
     frame_shape: tuple[int, ...]
-    dtype: str
-    actions: DiscreteActions
+    dtype: Any
+    actions: Actions
     stack: int = 0
     states: range = range(0)
+    categories: tuple[range, ...] = ()
+    fields: tuple[tuple[str, "EnvSpec"], ...] = ()
+    path: tuple[str | int, ...] = ()
+
+    @property
+    def inputs(self) -> dict[str, "EnvSpec"]:
+        """The arrays that a network sees, by name: all fields but the mask."""
+        return {name: x for name, x in self.fields or [(OBSERVATION, self)] if name != MASK}
+
+    @functools.cached_property
+    def has_mask(self) -> bool:
+        return MASK in dict(self.fields)
+
+    @property
+    def smallest_image_side(self) -> int:
+        """0 if there is no image."""
+        images = [x for x in self.inputs.values() if x.kind == "image"]
+        return min((min(image.image_size) for image in images), default=0)
+
+    def mask_of(self, observations: Any) -> Any:
+        """Returns which actions are allowed, [B, n], or None if all always are."""
+        if not self.has_mask:
+            return None
+        return observations[MASK][:, -1] if self.stack else observations[MASK]
+
+    def random_actions(self, observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Returns a uniformly random action for each observation, among those that it allows."""
+        if (mask := self.mask_of(observations)) is None or isinstance(self.actions, BoxActions):
+            return self.actions.sample(rng, len(observations))
+        return self.actions.best(rng.random(mask.shape) + mask)
+
+    def allows(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Returns for each action whether its observation's mask allows it."""
+        if (mask := self.mask_of(observations)) is None or isinstance(self.actions, BoxActions):
+            return np.ones(len(actions), bool)
+        return np.asarray(np.take_along_axis(mask, self.actions.indices(actions), 1).all(axis=1))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,6 +93,16 @@ class EnvSpec:
     def image_size(self) -> list[int]:
         """An image's height and width."""
         return [self.shape[axis] for axis in self.image_axes[:2]]
+
+
+def state_name(taken: Collection[str]) -> str:
+    """Returns the name of a recurrent policy's input `state`, which yields to an observation's."""
+    return "recurrent_state" if "state" in taken else "state"
+
+
+def where_rows(condition: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Works like `np.where`, with one condition for each row."""
+    return np.where(condition, x.T, y.T).T
 
 
 def cast_without_loss(values: np.ndarray, dtype: str) -> np.ndarray | None:

@@ -37,7 +37,7 @@ class Stateful:
 
 def state_of(value: Any) -> Any:
     """Returns the state of any value that `Stateful` can save."""
-    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biuf":
+    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufV":
         return np.asarray(value)
     if isinstance(value, int | float | str | bytes | None):
         return value
@@ -92,12 +92,12 @@ def restore(current: Any, saved: Any) -> Any:
 
 def values_by_name(variables: Sequence[Any]) -> dict[str, np.ndarray]:
     """Returns the variables' values under names such as `hidden/kernel:1`."""
-    return {name: np.asarray(variable.numpy()) for name, variable in _named(variables).items()}
+    return {name: np.asarray(variable.numpy()) for name, variable in by_name(variables).items()}
 
 
 def restore_variables(variables: Sequence[Any], saved: State | Sequence[np.ndarray]) -> None:
     """Assigns saved values by name; or in order, if they have other names or, in format 1, none."""
-    named = _named(variables)
+    named = by_name(variables)
     if isinstance(saved, dict):
         saved = [saved[name] for name in (named if named.keys() == saved.keys() else saved)]
     if [tuple(variable.shape) for variable in variables] != [value.shape for value in saved]:
@@ -115,7 +115,8 @@ def name_of(variable: Any) -> str:
     return re.sub(r"[_:]\d+", "", "/".join(path.split("/")[-2:]))
 
 
-def _named(variables: Sequence[Any]) -> dict[str, Any]:
+def by_name(variables: Sequence[Any]) -> dict[str, Any]:
+    """Returns the variables under names that do not depend on the process."""
     named, counts = {}, collections.Counter[str]()
     for variable in variables:
         name = name_of(variable)

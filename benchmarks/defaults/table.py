@@ -1,6 +1,6 @@
 """Prints the table of scores with default settings. Each result is kept, so it can be stopped.
 
-Stable-Baselines3 needs a Python of its own, with ../speed/peer-requirements.txt, Box2D and MiniGrid.
+Stable-Baselines3 needs its own Python, with ../speed/peer-requirements.txt, Box2D and MiniGrid.
 """
 
 import argparse

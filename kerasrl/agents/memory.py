@@ -27,6 +27,11 @@ def dqn_memory(settings: DQNSettings) -> Memory:
     return Memory.total(replay_memory(settings), network)
 
 
+def continuous_memory(settings: OffPolicySettings) -> Memory:
+    network = network_memory(settings, [], settings.batch_size, "Lower --batch-size.")
+    return Memory.total(replay_memory(settings), network, network, network)
+
+
 def replay_memory(settings: OffPolicySettings) -> Memory:
     if settings.offline:
         size = size_of_data(settings.save_dir, settings.offline)
@@ -68,10 +73,13 @@ def network_memory(
         smaller_batch: A sentence that says how to get fewer.
     """
     spec = settings.spec
-    inputs = math.prod(spec.shape) * (len(spec.states) or 1)
+    inputs = sum(math.prod(x.shape) * (len(x.states) or 1) for x in spec.inputs.values())
     weights, activations, width = 0, inputs, 1 if settings.network else inputs
     if not settings.network and settings.torso != "mlp":
-        sides, torso = np.array(spec.image_size), TORSOS[settings.torso]
+        sides, torso = (
+            np.array(next(x for x in spec.inputs.values() if x.kind == "image").image_size),
+            TORSOS[settings.torso],
+        )
         for filters, size, stride in torso.convolutions:
             sides = (sides - size) // stride + 1
             width = filters * int(sides.prod())

@@ -9,7 +9,9 @@ from kerasrl.checkpoints.dataset import read_replay
 from kerasrl.config.off_policy import OffPolicySettings
 from kerasrl.envs.batched import TimeStep
 from kerasrl.networks.network import Network
+from kerasrl.networks.normalizer import Normalizer
 from kerasrl.networks.rank import RANK_BATCH, ranks_of
+from kerasrl.networks.value_scale import ValueScale
 from kerasrl.policy.policy import Policy
 from kerasrl.replay.prioritized import PrioritizedReplayBuffer
 from kerasrl.replay.uniform import Batch, ReplayBuffer
@@ -17,6 +19,9 @@ from kerasrl.schedules import periods_between
 from kerasrl.seeding import generator
 from kerasrl.state import State
 from kerasrl.training.run import Run
+
+EARLY_STEPS, PUBLISH_PERIOD = 1_000, 200
+OBSERVE_PERIOD = 13  # a prime, so that it does not keep time with the environment
 
 
 class Update(NamedTuple):
@@ -28,13 +33,23 @@ class Update(NamedTuple):
 
 
 class Learner(Protocol):
-    model: Network  # whose rank is measured
+    value_range: float  # what the largest return is, once rewards are normalized
+
+    @property
+    def model(self) -> Network:
+        """The network that takes the observations."""
+
+    @property
+    def value_scale(self) -> ValueScale: ...
 
     def update(self, batch: Batch, slots: np.ndarray, step: int) -> Update | None:
         """Takes one gradient step. The result may be that of the step before."""
 
     def update_target(self, before: int, after: int) -> None:
         """Makes any copy to the target network that is due between two step counts."""
+
+    def wait(self) -> None:
+        """Returns once no update is running in the background."""
 
 
 class Actor(Protocol):
@@ -48,7 +63,9 @@ def train_online(
 ) -> None:
     envs, replay = run.make_envs(), make_replay(settings)
     replay.begin(envs.observations)
-    run.start(policy, envs=envs, replay=replay, learner=learner, explorer=explorer)
+    normalizer = Normalizer(learner.model, learner.value_scale, settings.gamma, learner.value_range)
+    own = {"normalizer": normalizer} if normalizer.is_active else {}
+    run.start(policy, envs=envs, replay=replay, learner=learner, explorer=explorer, **own)
     if envs.restarted:
         replay.begin(envs.observations)
     if settings.learning_starts >= settings.num_steps:
@@ -61,6 +78,8 @@ def train_online(
         metrics = learn_from(replay, learner, settings, before, after)
         time_step = envs.receive()
         replay.add(actions, time_step)
+        if own:
+            normalize(normalizer, learner, time_step, before, after)
         metrics |= (explorer.observe(time_step, before) or {}) | replay.metrics()
         run.report(envs.num_envs, time_step.episodes, metrics)
 
@@ -74,13 +93,35 @@ def train_offline(
     """
     data = run.saved_state("replay") or read_replay(str(settings.offline), run.spec)
     replay, steps = make_replay(settings, data), settings.learning_freq
-    learner, policy = build(replay.sample_observations(RANK_BATCH, run.rng("calibration")))
-    run.start(policy, replay=replay, learner=learner)
+    learner, policy = build(
+        examples := replay.sample_observations(RANK_BATCH, run.rng("calibration"))
+    )
+    normalizer = Normalizer(learner.model, learner.value_scale, settings.gamma, learner.value_range)
+    if normalizer.is_active and not run.saved_state("normalizer"):
+        normalizer.observe(examples)
+        for rewards, terminals in replay.rewards_in_order():
+            normalizer.observe_rewards(rewards, terminals)
+        normalizer.publish()
+    own = {"normalizer": normalizer} if normalizer.is_active else {}
+    run.start(policy, replay=replay, learner=learner, **own)
     run.say(f"Learning offline from {len(replay):,} transitions of {settings.offline}")
 
     while run.continues():
         metrics = learn_from(replay, learner, settings, run.step, run.step + steps)
         run.report(steps, [], metrics | replay.metrics())
+
+
+def normalize(
+    normalizer: Normalizer, learner: Learner, time_step: TimeStep, before: int, after: int
+) -> None:
+    """Updates the statistics: at every step at first, and later only as often as they change."""
+    normalizer.observe_rewards(time_step.rewards, time_step.terminals)
+    is_early = before < EARLY_STEPS
+    if is_early or periods_between(before, after, OBSERVE_PERIOD):
+        normalizer.observe(time_step.observations)
+    if is_early or normalizer.has_new_scale or periods_between(before, after, PUBLISH_PERIOD):
+        learner.wait()
+        normalizer.publish()
 
 
 def learn_from(

@@ -1,11 +1,13 @@
 """Finds an agent by its name, or as `module:name`."""
 
-from kerasrl.agents import a2c, a3c, dqn, ppo
+from kerasrl.agents import a2c, a3c, dqn, ppo, sac, td3
 from kerasrl.agents.agent import Agent
 from kerasrl.errors import InputError, did_you_mean
 from kerasrl.training.parts import import_object
 
-AGENTS: dict[str, Agent] = {module.agent.name: module.agent for module in (dqn, ppo, a2c, a3c)}
+AGENTS: dict[str, Agent] = {
+    module.agent.name: module.agent for module in (dqn, ppo, a2c, a3c, sac, td3)
+}
 
 
 def find_agent(reference: str) -> Agent:

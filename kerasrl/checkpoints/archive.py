@@ -97,7 +97,7 @@ def bytes_in_memory(directory: Path) -> int:
 
     def note(node: dict[str, Any]) -> None:
         if "$array" in node:
-            sizes.append(np.dtype(node["$array"]).itemsize * math.prod(node["shape"]))
+            sizes.append(_dtype_of(node["$array"]).itemsize * math.prod(node["shape"]))
 
     try:
         json.loads((directory / TREE).read_text(), object_hook=note)
@@ -116,7 +116,7 @@ def _take_arrays(node: Any, arrays: list[np.ndarray]) -> Any:
         return {"$bytes": len(node)}
     if isinstance(node, np.ndarray):
         arrays.append(node)
-        return {"$array": _plain_dtype(node.dtype).str, "shape": node.shape}
+        return {"$array": _describe(node.dtype), "shape": node.shape}
     return node
 
 
@@ -128,7 +128,7 @@ def _put_arrays(node: Any, stream: BinaryIO) -> Any:
     if "$bytes" in node:
         return _read_array(stream, np.dtype(np.uint8), [node["$bytes"]]).tobytes()
     if "$array" in node:
-        return _read_array(stream, _plain_dtype(np.dtype(node["$array"])), node["shape"])
+        return _read_array(stream, _dtype_of(node["$array"]), node["shape"])
     return {key: _put_arrays(value, stream) for key, value in node.items()}
 
 
@@ -141,6 +141,19 @@ def _read_array(stream: BinaryIO, dtype: np.dtype[Any], shape: list[int]) -> np.
         if data.max():  # untouched, the empty part of a replay takes no memory
             chunk[:] = data
     return array
+
+
+def _describe(dtype: np.dtype[Any]) -> Any:
+    """Returns a type as JSON. That of a record lists each field's name, type and shape."""
+    if dtype.names:
+        return [(name, _describe(dtype[name].base), dtype[name].shape) for name in dtype.names]
+    return _plain_dtype(dtype).str
+
+
+def _dtype_of(written: Any) -> np.dtype[Any]:
+    if isinstance(written, list):
+        return np.dtype([(name, _dtype_of(kind), tuple(shape)) for name, kind, shape in written])
+    return _plain_dtype(np.dtype(written))
 
 
 def _plain_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

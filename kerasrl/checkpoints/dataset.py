@@ -14,7 +14,7 @@ from kerasrl.state import State
 
 Found = TypeVar("Found")
 # The replay holds observations, rewards and terminals as these settings made them.
-_RECORDED = "env obs_type screen_size frame_stack clip_rewards terminal_on_life_loss"
+_RECORDED = "env obs_type screen_size frame_stack clip_rewards terminal_on_life_loss action_masks"
 
 
 def settings_of_data(folder: str, save_dir: str | None) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def settings_of_data(folder: str, save_dir: str | None) -> dict[str, Any]:
     if "replay_buffer_size" not in manifest["settings"]:
         raise InputError(
             f"--offline: {folder} is a run of {manifest['agent']}, which keeps no replay. "
-            "Name a dqn run."
+            "Name a run of dqn, sac or td3."
         )
     return dict(manifest["settings"])
 
@@ -54,7 +54,8 @@ def read_replay(folder: str, spec: EnvSpec) -> State:
         raise InputError(f"--offline: the replay of {folder} is empty. Let that run go on.")
     frames = replay["frames"]
     has_frames = (frames.shape[1:], frames.dtype) == (spec.frame_shape, spec.dtype)
-    if not has_frames or not spec.actions.contains(replay["actions"]):
+    has_actions = replay["actions"].shape[1:] == spec.actions.shape
+    if not has_frames or not has_actions or not spec.actions.contains(replay["actions"]):
         raise InputError(
             f"--offline: {folder} was played with other observations or actions than this "
             "environment has. Pass the same environment."
@@ -68,4 +69,4 @@ def _from_newest(read: Callable[[Path], Found], folder: str) -> Found:
             return read(checkpoint)
         except archive.DamagedError as error:
             warn(f"{checkpoint} is damaged ({error}); trying the one before.")
-    raise InputError(f"--offline: {folder} has no whole checkpoint. Name a dqn run's folder.")
+    raise InputError(f"--offline: {folder} has no whole checkpoint. Name a run's folder.")

@@ -1,6 +1,7 @@
 """Flags, derived from settings."""
 
 import argparse
+import dataclasses
 import re
 import types
 from typing import Any, NoReturn
@@ -12,7 +13,7 @@ from kerasrl.config.setting import Setting, flag
 from kerasrl.config.settings import Group, settings_of
 from kerasrl.config.suggestions import suggestion_for
 from kerasrl.errors import InputError
-from kerasrl.schedules import Schedule
+from kerasrl.schedules import Schedule, as_schedule
 
 _METAVARS = {
     int: "N",
@@ -21,6 +22,7 @@ _METAVARS = {
     Schedule: "SCHEDULE",
     tuple[int, ...]: "N,N",
     tuple[str, ...]: "TEXT,TEXT",
+    dict[str, Any]: "KEY=VALUE",
 }
 
 
@@ -62,15 +64,23 @@ def add_settings(parser: argparse.ArgumentParser, settings_type: type) -> None:
             groups[setting.group] = parser.add_argument_group(setting.group)
         default = show_default(setting)
         explained = setting.help.partition(" Default:")[0] if default else setting.help
+        explained += default and f" Default: {default}."
+        if setting.name in (adaptive := getattr(settings_type, "adaptive_defaults", {})):
+            other = show_default(dataclasses.replace(setting, default=adaptive[setting.name]))
+            explained += f" Without Atari or a preset: {other or 'it follows from the task'}."
         how: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         if setting.type is not bool:
             how = {"metavar": "|".join(setting.choices) or _METAVARS[setting.type]}
+        if setting.type == dict[str, Any]:
+            how |= {"nargs": "+", "action": "extend"}
+        if setting.repeats:
+            how = {"metavar": "MODULE:NAME", "action": "append"}
         if setting.bare is not None:
             how |= {"nargs": "?", "const": setting.bare}
         groups[setting.group].add_argument(
             *map(flag, (setting.name, *setting.aliases)),
             dest=setting.name,
-            help=(explained + (default and f" Default: {default}.")).replace("%", "%%"),
+            help=explained.replace("%", "%%"),
             **how,
         )
 
@@ -98,6 +108,8 @@ def show_default(setting: Setting) -> str:
         return "on" if default else "off"
     if isinstance(default, int) and default >= 10_000:
         return f"{default:_}"
+    if isinstance(default, list):
+        default = as_schedule(default)
     if isinstance(default, tuple):
         return ",".join(map(str, default))
     return "" if default is None or isinstance(default, types.FunctionType) else str(default)

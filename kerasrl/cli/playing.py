@@ -7,13 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from kerasrl.cli.flags import given_settings, read_settings
 from kerasrl.compute.devices import choose_device
 from kerasrl.compute.startup import start_tensorflow
-from kerasrl.config.environment import EnvSettings
-from kerasrl.config.layers import read_layer, subset
+from kerasrl.config.layers import read_layer
 from kerasrl.config.setting import Need, group
 from kerasrl.config.speed import DeviceSettings
-from kerasrl.config.versions import SETTINGS_VERSION
-from kerasrl.envs.backend import FRAME_SKIP
-from kerasrl.errors import InputError, warn
 from kerasrl.policy.files import load
 from kerasrl.policy.metadata import MODELS, can_sample, find_model, read_info
 
@@ -24,7 +20,8 @@ if TYPE_CHECKING:
 playing = group("Playing")
 
 ON_ATARI = Need("an Atari game", lambda s: s.is_atari)
-HAS_LOGITS = Need("a policy from a2c, ppo or a3c", lambda s: s.has_logits)
+NOT_ATARI = Need("a Gymnasium environment", lambda s: not s.is_atari)
+HAS_LOGITS = Need("a policy from a2c, ppo, a3c or sac", lambda s: s.has_logits)
 
 
 class PlaySettings(DeviceSettings):
@@ -33,6 +30,15 @@ class PlaySettings(DeviceSettings):
 
     seed: int = playing(0, "Decides the episodes and every random choice.", minimum=0)
     env: str | None = playing(None, "Another environment with the same spaces. Default: the run's.")
+    env_kwargs: dict[str, Any] | None = playing(
+        None, "Arguments of the environment's constructor. Default: the run's.", needs=NOT_ATARI
+    )
+    wrapper: tuple[str, ...] | None = playing(
+        None,
+        "Wrap the environment in this. A run's wrappers must be named again.",
+        needs=NOT_ATARI,
+        repeats=True,
+    )
     sticky_actions: float | None = playing(
         None,
         "Chance that a frame repeats the last action; 0.25 with no value. Default: the run's.",
@@ -102,54 +108,10 @@ def open_player(args: argparse.Namespace, settings_type: type[PlaySettings]) -> 
     file = find_model(Path(args.run), args.model)
     info = read_info(file)
     given = read_layer(settings_type, given_settings(args, settings_type))
-    if info.get("custom_env") and "env" not in given:
-        raise InputError(
-            f"{file} was trained on an environment passed in from Python ({info['env']}). Name it "
-            "with --env MODULE:ID, or use kerasrl.load from Python."
-        )
-    env_factory = _open_env(info, given)
+    from kerasrl.policy.environment import open_env_for  # it loads the emulator
+
+    env_factory = open_env_for(info, given)
     stored = {name: info[name] for name in ("eval_epsilon", "eval_sample")}
     facts = {"is_atari": env_factory.settings.is_atari, "has_logits": can_sample(info)}
     settings = read_settings(args, settings_type, **stored, **facts)
-    found = (list(env_factory.spec.shape), env_factory.spec.actions.n)
-    expected = (info["observation_shape"], len(info["action_meanings"]))
-    if found != expected:
-        raise InputError(
-            f"{env_factory.settings.env} has observations {found[0]} and {found[1]} actions, but "
-            f"the model was made for {expected[0]} and {expected[1]}. Choose another --env."
-        )
     return Player(settings, env_factory, file)
-
-
-def _open_env(info: dict[str, Any], given: dict[str, Any]) -> "EnvFactory":
-    """Opens the environment.
-
-    Flags beat what the name after --env implies, which beats the model's own protocol.
-    """
-    from kerasrl.envs.atari.names import find_game
-    from kerasrl.envs.gym.factory import GymFactory
-    from kerasrl.envs.lookup import open_env
-
-    if "sticky_actions" in given and given.get("levels"):
-        raise InputError("--levels sets the sticky actions. Drop it or --sticky-actions.")
-    game = find_game(given["env"]) if "env" in given else None
-    implied = (
-        {} if not game or game.sticky_actions is None else {"sticky_actions": game.sticky_actions}
-    )
-    protocol = info | implied | given
-    if "sticky_actions" in implied | given:
-        protocol["levels"] = given.get("levels", False)
-    version = SETTINGS_VERSION
-    is_atari = game is not None or ("obs_type" in info and "env" not in given)
-    if not is_atari and "max_episode_steps" not in given:
-        if "replaces_time_limit" not in info:
-            version = 1
-        elif not info["replaces_time_limit"]:
-            protocol["max_episode_steps"] = None
-    if is_atari and info["frame_skip"] not in (None, FRAME_SKIP):
-        warn(f"The model was trained with a frame skip of {info['frame_skip']}, not {FRAME_SKIP}.")
-    written = read_layer(EnvSettings, subset(EnvSettings, protocol))
-    # The id of a Gymnasium environment never stands for the Atari game of that name.
-    return (
-        open_env(written) if is_atari else GymFactory(written["env"], written, {"version": version})
-    )

@@ -73,25 +73,26 @@ class Compiled:
     def start(self, *arguments: Any, in_background: bool) -> "Future[list[tf.Tensor]]":
         """Returns the outputs as one flat list of tensors, which stay on their device."""
         if in_background and self._call:  # Keras is not made for tracing on two threads
-            return self._thread.submit(self._call, arguments)
+            return self._thread.submit(self._call, _flat(arguments))
         return finished(self._run(arguments))
 
     def _run(self, arguments: tuple[Any, ...]) -> list[tf.Tensor]:
-        arguments = tuple(np.float32(x) if isinstance(x, float) else x for x in arguments)
-        return self._call(arguments) if self._call else self._first_run(arguments)
+        return self._call(_flat(arguments)) if self._call else self._first_run(arguments)
 
     @default_keras_settings()
     def _first_run(self, arguments: tuple[Any, ...]) -> list[tf.Tensor]:
         # AutoGraph would slow the start, and never reaches into a Keras model anyway.
-        function = tf.function(self._function, jit_compile=self._xla, autograph=False)
+        function = tf.function(
+            _taking_flat(self._function, arguments), jit_compile=self._xla, autograph=False
+        )
         with _set(_TRACING_FOR_XLA, self._xla):
-            graph = function.get_concrete_function(*map(tf.convert_to_tensor, arguments))
+            graph = function.get_concrete_function(*map(tf.convert_to_tensor, _flat(arguments)))
         is_inline = self._single_threaded and not self._xla and device_name() == "CPU"
         executor = "SINGLE_THREADED_EXECUTOR" if is_inline else ""
         with tf.experimental.function_executor_type(executor):
             self._call, self._outputs = direct_call(graph), graph.structured_outputs
         try:
-            return self._call(arguments)
+            return self._call(_flat(arguments))
         except _XLA_ERRORS:
             if not self._xla:
                 raise
@@ -104,7 +105,43 @@ class Compiled:
             return None
         if isinstance(self._outputs, tf.Tensor):
             return flat[0]
+        if type(self._outputs) is tuple and all(map(tf.is_tensor, self._outputs)):
+            return tuple(flat)  # the general way takes as long as a small network
         return tf.nest.pack_sequence_as(self._outputs, flat)
+
+
+def as_tensors(argument: Any) -> Any:
+    """Converts an array to a tensor, and an array of records to a dict of tensors."""
+    if names := _field_names(argument):
+        return {name: tf.constant(argument[name].copy()) for name in names}
+    return tf.convert_to_tensor(argument)
+
+
+def _field_names(argument: Any) -> tuple[str, ...] | None:
+    return argument.dtype.names if type(argument) is np.ndarray else None
+
+
+def _flat(arguments: tuple[Any, ...]) -> list[Any]:
+    flat = []
+    for argument in arguments:
+        if names := _field_names(argument):
+            flat += [argument[name].copy() for name in names]
+        else:
+            flat.append(np.float32(argument) if isinstance(argument, float) else argument)
+    return flat
+
+
+def _taking_flat(function: Function, examples: tuple[Any, ...]) -> Function:
+    """Returns a function of what `_flat` gives, which passes each record on as a dict."""
+    layout = [_field_names(example) for example in examples]
+
+    def call(*flat: tf.Tensor) -> Any:
+        tensors = iter(flat)
+        return function(
+            *[{k: next(tensors) for k in names} if names else next(tensors) for names in layout]
+        )
+
+    return call
 
 
 def compiled(function: Function, *, xla: bool = False) -> Function:

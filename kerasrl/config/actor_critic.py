@@ -1,11 +1,19 @@
-"""The settings of PPO, A2C and A3C. The defaults are their `atari` presets."""
+"""The settings of PPO, A2C and A3C. On Atari, the defaults are their `atari` presets."""
 
 import math
 from typing import ClassVar
 
+from kerasrl.config import adaptive
 from kerasrl.config.environment import ATARI, returns
 from kerasrl.config.network import Initialization
-from kerasrl.config.run import SAVED, RankSettings, RunSettings, evaluation, learning
+from kerasrl.config.run import (
+    SAVED,
+    NormalizationSettings,
+    RankSettings,
+    RunSettings,
+    evaluation,
+    learning,
+)
 from kerasrl.config.setting import Need, group, override
 from kerasrl.errors import InputError
 from kerasrl.machine import available_cores
@@ -17,7 +25,8 @@ network = group("Network")
 workers = group("Workers", may_change=True, per_call=True)
 
 
-class ActorCriticSettings(RunSettings):
+class ActorCriticSettings(NormalizationSettings, RunSettings):
+    action_kinds = ("discrete", "multi_discrete", "continuous")
     initialization: ClassVar[Initialization] = "orthogonal"
     progress_metrics = ("updates", "entropy", "value_loss", "policy_loss")
 
@@ -25,6 +34,12 @@ class ActorCriticSettings(RunSettings):
     num_envs = 16
     use_lstm: bool = network(False, "Put an LSTM before the heads.")
     lstm_size: int = network(256, "Units of the LSTM.", minimum=1, maximum=8192, needs=LSTM)
+    shared_torso: bool = network(
+        True,
+        "The policy and the value share their hidden layers. Your own network is always shared.",
+        needs=Need("training without --use-lstm", lambda s: not s.use_lstm),
+        otherwise=True,
+    )
     gae_lambda: float = returns(
         1.0, "Lambda of GAE; 1 gives plain n-step returns.", minimum=0, maximum=1
     )
@@ -50,6 +65,8 @@ class ActorCriticSettings(RunSettings):
 
 
 class PPOSettings(RankSettings, ActorCriticSettings):
+    adaptive_defaults = adaptive.PPO
+
     torso = "slim"
     num_envs = 8
     rollout_steps = 128
@@ -91,6 +108,8 @@ class PPOSettings(RankSettings, ActorCriticSettings):
 
 
 class A2CSettings(RankSettings, ActorCriticSettings):
+    adaptive_defaults = adaptive.A2C
+
     rmsprop_decay: float = learning(0.99, "Decay of RMSProp's mean square.", minimum=0, maximum=1)
     rmsprop_epsilon: float = learning(1e-5, "RMSProp's epsilon.", above=0)
     rmsprop_style: str = learning(
@@ -111,6 +130,7 @@ def _falling_in_version_1(settings: RunSettings, lr: Schedule) -> Schedule:
 class A3CSettings(ActorCriticSettings):
     initialization = "fan_in"
     cores_setting = "num_envs"
+    adaptive_defaults = adaptive.A3C
     positional = (("num_envs", "PROCESSES"), ("env", "ROM"))
 
     env = override("Pong", aliases=("rom",))

@@ -1,5 +1,6 @@
-"""DQN's settings. The defaults are the `atari` preset."""
+"""DQN's settings. On Atari, the defaults are the `atari` preset."""
 
+from kerasrl.config import adaptive
 from kerasrl.config.off_policy import ONLINE, OffPolicySettings
 from kerasrl.config.run import learning
 from kerasrl.config.setting import Need, group
@@ -14,11 +15,16 @@ HEADS = {
     "scalar": "kerasrl.networks.heads:ScalarHead",
 }
 
+MAX_ACTIONS = 10_000
+
 MANY_OUTPUTS = Need(
     "--head categorical or quantile, or implicit_quantile",
     lambda s: s.nb_atoms == 1 if s.head == "scalar" else s.head in HEADS,
 )
-CATEGORICAL = Need("--head categorical, with --nb-atoms above 1", lambda s: s.head == "categorical")
+CATEGORICAL = Need(
+    "--head categorical, with --nb-atoms above 1 and without --normalize-rewards",
+    lambda s: s.head == "categorical" and not s.normalize_rewards,
+)
 QUANTILE = Need(
     "--head quantile or implicit_quantile", lambda s: s.head in ("quantile", "implicit_quantile")
 )
@@ -32,7 +38,8 @@ MUNCHAUSEN = Need("--munchausen", lambda s: s.munchausen)
 TARGET_COPIES = Need("training without --target-tau", lambda s: not s.target_tau)
 CQL = Need("--cql", lambda s: s.cql)
 CONVOLUTIONS = Need(
-    "images and a built-in --torso other than mlp", lambda s: s.torso != "mlp" and not s.network
+    "images and a built-in --torso other than mlp",
+    lambda s: s.torso != "mlp" and not s.network and len(s.spec.inputs) == 1,
 )
 BUILT_IN_EXPLORER = Need(
     "training without --offline or --explorer", lambda s: not (s.offline or s.explorer)
@@ -54,6 +61,8 @@ def _default_vmax(settings: "DQNSettings") -> float:
 class DQNSettings(OffPolicySettings):
     progress_metrics = ("exploration", "temperature", "loss", "max_priority")
     takes_optimizer = True
+    action_kinds = ("discrete", "multi_discrete")
+    adaptive_defaults = adaptive.DQN
 
     head: str = heads(
         "categorical",
@@ -72,12 +81,12 @@ class DQNSettings(OffPolicySettings):
     )
     vmin: float = heads(
         lambda s: -_default_vmax(s),
-        "Lowest atom. Default: -10 with clipped rewards, else -1 / (1 - gamma).",
+        "Lowest atom of a fixed support. Default: -10 with clipped rewards, else -1 / (1 - gamma).",
         needs=CATEGORICAL,
     )
     vmax: float = heads(
         _default_vmax,
-        "Highest atom. Default: 10 with clipped rewards, else 1 / (1 - gamma).",
+        "Highest atom of a fixed support. Default: 10 with clipped rewards, else 1 / (1 - gamma).",
         needs=CATEGORICAL,
     )
     kappa: float = heads(
@@ -221,14 +230,23 @@ class DQNSettings(OffPolicySettings):
         super().check()
         if self.vmin >= self.vmax and "vmin" not in self.unmet_needs():
             raise InputError(f"--vmin ({self.vmin:g}) must be below --vmax ({self.vmax:g}).")
+        if self.spec.actions.kind == "multi_discrete" and self.spec.actions.n > MAX_ACTIONS:
+            raise InputError(
+                f"DQN rates at most {MAX_ACTIONS:,} choices, summed over the parts of an action, "
+                f"and {self.env} has {self.spec.actions.n:,}. Use ppo."
+            )
         if self.noisy and self.param_noise:
             raise InputError("--noisy and --param-noise both perturb the weights. Choose one.")
         shift = max(self.random_shift.extremes())
-        if shift and shift >= (side := min(self.spec.image_size)):
+        if shift and shift >= (side := self.spec.smallest_image_side):
             raise InputError(
                 f"--random-shift ({shift:g}) must be less than the {side} pixels of an "
                 "image's side."
             )
+
+    @property
+    def has_own_head(self) -> bool:
+        return self.head not in HEADS
 
     def variants(self) -> list[str]:
         return [self.head, *super().variants()]

@@ -1,15 +1,23 @@
 """The settings that say which environment is played, and under which protocol."""
 
+import re
+from typing import Any
+
 from kerasrl.config.setting import Need, group
 from kerasrl.config.settings import Settings
 from kerasrl.config.versions import DEFAULT_EPISODE_STEPS
 
 NUM_LEVELS = 1000
+HIDDEN = "<hidden>"
+_SECRET = re.compile(
+    r"password|passwd|secret|credential|token$|(api|access|private)_?key", re.IGNORECASE
+)
 
 setting = group("Environment")
 returns = group("Returns")
 
 ATARI = Need("an Atari game given by name", lambda s: s.is_atari)
+GYMNASIUM = Need("a Gymnasium environment", lambda s: not s.is_atari)
 PIXELS = Need("an Atari game's pixels", lambda s: s.obs_type == "pixels")
 LEVELS = Need("--levels", lambda s: s.levels)
 NO_LEVELS = Need(
@@ -17,9 +25,38 @@ NO_LEVELS = Need(
 )
 
 
+def without_secrets(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: HIDDEN if isinstance(value, str) and _SECRET.search(key) else value
+        for key, value in arguments.items()
+    }
+
+
 class EnvSettings(Settings):
     env: str = setting(
-        "Pong", "An Atari game in any usual spelling, a ROM file, or a Gymnasium id."
+        "Pong", "An Atari game in any usual spelling, a ROM file, a Gymnasium id, or module:Class."
+    )
+    env_kwargs: dict[str, Any] | None = setting(
+        None, "Arguments of the environment's constructor.", needs=GYMNASIUM, redact=without_secrets
+    )
+    wrapper: tuple[str, ...] | None = setting(
+        None,
+        "Wrap the environment in this module:callable. Repeat it for several, the innermost first.",
+        needs=GYMNASIUM,
+        names_code=True,
+        repeats=True,
+    )
+    action_masks: bool = setting(
+        lambda s: False,
+        "Never take an action that the environment's mask forbids. Default: on if it has an "
+        "action_masks() method or an action_mask key. A mask in info needs this flag.",
+        needs=GYMNASIUM,
+        otherwise=False,
+    )
+    log_info: tuple[str, ...] | None = setting(
+        None,
+        "Keys of the environment's info to log, each as its mean over an episode.",
+        needs=GYMNASIUM,
     )
     obs_type: str | None = setting(
         None,

@@ -47,7 +47,7 @@ class NetworkSettings(SpeedSettings):
         "The convolutions. Other observations than images get mlp, which has none.",
         choices=TORSOS,
         needs=BUILT_IN,
-        fit=lambda s, torso: torso if s.network or s.spec.kind == "image" else "mlp",
+        fit=lambda s, torso: torso if s.network or s.spec.smallest_image_side else "mlp",
     )
     hidden: tuple[int, ...] = setting(
         lambda s: () if s.network else TORSOS[s.torso].hidden,
@@ -56,6 +56,7 @@ class NetworkSettings(SpeedSettings):
         minimum=1,
         maximum=65_536,
     )
+    activation: str = setting("relu", "Of the dense layers.", choices=("relu", "tanh"))
     layer_norm: bool = setting(
         False,
         "Normalise each dense layer before its activation.",
@@ -71,6 +72,15 @@ class NetworkSettings(SpeedSettings):
         needs=BUILT_IN,
         otherwise="unit",
     )
+    init_from: str | None = setting(
+        None,
+        "Start from the weights of this run or .keras file, whose network's settings come too.",
+    )
+    freeze: tuple[str, ...] | None = setting(
+        None,
+        "Built-in layers that are not trained, as in conv_1,conv_2. Default: those that are frozen "
+        "in --init-from.",
+    )
 
     def check(self) -> None:
         super().check()
@@ -79,7 +89,8 @@ class NetworkSettings(SpeedSettings):
             if given.get("layer_norm") and not self.hidden:
                 raise InputError("layer_norm needs dense layers after network=. Set hidden.")
             return
-        if self.input_scaling == "expanded" and (len(spec.frame_shape), spec.dtype) != (1, "uint8"):
+        kinds = {(len(x.frame_shape), x.dtype) for x in spec.inputs.values()}
+        if self.input_scaling == "expanded" and kinds != {(1, "uint8")}:
             raise InputError(
                 "--input-scaling expanded needs a vector of bytes, such as --obs-type ram. "
                 "Use standard."
@@ -88,11 +99,11 @@ class NetworkSettings(SpeedSettings):
             raise InputError("--input-scaling motion needs --frame-stack 2 or more. Use centered.")
         if given.get("torso", self.torso) != self.torso:
             raise InputError(f"--torso {given['torso']} needs images. Use --torso mlp.")
-        side = min(spec.image_size) if spec.kind == "image" else 1
+        side = spec.smallest_image_side or 1
         for layer in TORSOS[self.torso].convolutions:
             side = (side - layer.size) // layer.stride + 1
         if side < 1:
             raise InputError(
-                f"Images of shape {spec.frame_shape} are too small for --torso {self.torso}. "
-                "Use --torso small or mlp, or a larger --screen-size."
+                f"Images with a side of {spec.smallest_image_side} are too small for --torso "
+                f"{self.torso}. Use --torso small or mlp, or a larger --screen-size."
             )

@@ -2,7 +2,7 @@
 
 import functools
 
-from kerasrl.config.run import RankSettings, RunSettings, learning
+from kerasrl.config.run import NormalizationSettings, RankSettings, RunSettings, learning
 from kerasrl.config.setting import Need, group, override
 from kerasrl.errors import InputError
 from kerasrl.schedules import LinearSchedule, Schedule
@@ -23,7 +23,7 @@ def _unless_a_flag_sets_beta0(settings: "OffPolicySettings", beta: Schedule) -> 
     return None if is_outranked and "prioritized_beta0" in settings.given else beta
 
 
-class OffPolicySettings(RankSettings, RunSettings):
+class OffPolicySettings(NormalizationSettings, RankSettings, RunSettings):
     num_envs = override(1, needs=ONLINE, otherwise=1)
     gym_monitor = override(False, needs=FILMED)
 

@@ -1,6 +1,6 @@
 """The settings that every agent has."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import ClassVar
 
 from kerasrl.config.addresses import remote_address, without_key
@@ -63,6 +63,8 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
         positional: The settings that need no flag, each with its label.
         cores_setting: The setting that a sweep sets to a run's number of cores.
         takes_optimizer: Whether `learn()` takes `optimizer=`.
+        action_kinds: Which actions it takes: discrete, multi_discrete, continuous.
+        can_copy_env: Finds out whether the environment can be played several times at once.
         from_python: The arguments of `learn()` that were objects, which cannot be stored.
     """
 
@@ -70,6 +72,8 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
     positional: ClassVar[tuple[tuple[str, str], ...]] = ()
     cores_setting: ClassVar[str] = "threads"
     takes_optimizer: ClassVar[bool] = False
+    action_kinds: ClassVar[tuple[str, ...]] = ("discrete",)
+    can_copy_env: Callable[[], bool]
     from_python: Collection[str] = ()
 
     seed: int = run(42, "Decides every random choice.", minimum=0)
@@ -100,6 +104,12 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
         250_000, "Steps between evaluations, with one more at the end; 0 turns them off.", minimum=0
     )
     eval_episodes: int = evaluation(10, "Episodes in an evaluation.", minimum=1, maximum=1_000_000)
+    eval_env: str | None = evaluation(
+        None,
+        "Evaluate on this environment, which has the same spaces.",
+        needs=Need("evaluations", lambda s: s.eval_freq),
+        names_code=True,
+    )
     log_freq: int = evaluation(
         1_000,
         "Steps over which each point of a TensorBoard or W&B curve is averaged.",
@@ -116,6 +126,12 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
     )
 
     def check(self) -> None:
+        if (kind := self.spec.actions.kind) not in self.action_kinds:
+            others = "sac, td3, ppo, a2c or a3c" if kind == "continuous" else "dqn, ppo, a2c or a3c"
+            raise InputError(
+                f"{self.env} has {kind.replace('_', '-')} actions, which this agent cannot take. "
+                f"Use {others}."
+            )
         super().check()
         if self.wandb_project and self.save_dir:
             require_extra("wandb", "wandb", "--wandb-project")
@@ -126,12 +142,26 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
             name
             for name, setting in settings_of(type(self)).items()
             if setting.default is False and not setting.may_change and getattr(self, name)
-            if name != "gym_monitor"
+            if name not in ("gym_monitor", "normalize_observations", "normalize_rewards")
         ]
 
     def cores(self) -> int:
         """Returns the number of cores that the run keeps busy."""
         return self.threads
+
+
+class NormalizationSettings(Settings):
+    normalize_observations: bool = group("Network")(
+        False,
+        "Standardise observations by running statistics, which become part of the model.",
+        needs=Need("--input-scaling unit", lambda s: s.input_scaling == "unit"),
+        otherwise=False,
+    )
+    normalize_rewards: bool = returns(
+        False,
+        "Learn values in units of the largest return so far. The model gives them in the "
+        "environment's own units.",
+    )
 
 
 class RankSettings(Settings):

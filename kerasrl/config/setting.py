@@ -33,6 +33,8 @@ class Setting:
         may_change: Whether a resumed run may differ in it.
         per_call: Whether it belongs to one command, so that a resumed run does not inherit it.
         part: For a setting that can name a user's code, the `module:name` of the base class.
+        names_code: Whether it can name a user's code otherwise.
+        repeats: Whether its flag can be given several times.
         from_number: Makes a schedule of a plain number, where that is not a constant one.
         redact: Takes the secret out of a value.
     """
@@ -52,8 +54,10 @@ class Setting:
     may_change: bool = False
     per_call: bool = False
     part: str | None = None
+    names_code: bool = False
+    repeats: bool = False
     from_number: Callable[[float], Any] | None = None
-    redact: Callable[[str], str] | None = None
+    redact: Callable[[Any], Any] | None = None
     name: str = ""
     type: Any = None
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import types
 import typing
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 from kerasrl.config.setting import Setting, flag
@@ -25,8 +25,12 @@ class Settings:
         version: The version of the settings' meaning under which the run began.
         given: The settings that came from flags or keyword arguments.
         from_file: Those that came from a preset or a config file.
+        adaptive_defaults: Defaults for new runs beyond Atari, without a preset.
+        is_adaptive: Whether those apply.
     """
 
+    adaptive_defaults: ClassVar[Mapping[str, Any]] = {}
+    is_adaptive = False
     version: int = SETTINGS_VERSION
     given: Collection[str] = ()
     from_file: Collection[str] = ()
@@ -88,6 +92,10 @@ class Settings:
             if setting.needs and not setting.needs.is_met(self)
         }
 
+    def was_set(self, *names: str) -> bool:
+        """Returns whether any of these settings has a value other than by default."""
+        return any(self._written.get(name) is not None for name in names)
+
     def refuse_unused(self) -> None:
         """Refuses a setting that was given and has no effect."""
         for name, what in self.unmet_needs().items():
@@ -98,8 +106,10 @@ class Settings:
         value = self._written.get(setting.name)
         if setting.otherwise is not None and setting.needs and not setting.needs.is_met(self):
             value = read_value(setting, setting.otherwise)
-        elif value is None and isinstance(value := setting.default, types.FunctionType):
-            value = value(self)
+        elif value is None:
+            defaults = self.adaptive_defaults if self.is_adaptive else {}
+            value = defaults.get(setting.name, setting.default)
+            value = value(self) if isinstance(value, types.FunctionType) else value
             value = None if value is None else read_value(setting, value)
         if setting.fit:
             value = setting.fit(self, value)

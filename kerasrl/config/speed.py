@@ -15,6 +15,8 @@ def _has_whole_blocks(settings: Any) -> bool:
         and settings.screen_size % 4 == 0
         and settings.torso in ("nature", "slim", "nips")
         and settings.input_scaling == "unit"
+        and getattr(settings, "shared_torso", True)
+        and not getattr(settings, "normalize_observations", False)
         and not (settings.network or settings.mixed_precision)
     )
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from kerasrl.config.environment import HIDDEN
 from kerasrl.config.layers import Layer, read_layer, subset
 from kerasrl.config.setting import flag
 from kerasrl.config.settings import Settings, settings_of
@@ -40,13 +41,20 @@ def require_parts_named(
 ) -> None:
     """Refuses to import code that only a run's stored settings name."""
     for name, setting in settings_of(settings_type).items():
-        if setting.part and is_users_part(value := stored.get(name)) and name not in named:
+        names_code = setting.part or setting.names_code
+        if names_code and is_users_part(value := stored.get(name)) and name not in named:
+            value = f" {flag(name)} ".join(value) if isinstance(value, list) else value
             if ":" not in str(value):
                 raise InputError(f"The run was given {name}= as {value}. Pass that object again.")
             raise InputError(
                 f"The run uses the code {value}, which is imported only if you name it too. "
                 f"Add {flag(name)} {value}, or from Python pass {name}=."
             )
+
+    if HIDDEN in (stored.get("env_kwargs") or {}).values() and "env_kwargs" not in named:
+        raise InputError(
+            "The run's env_kwargs hold a secret, which was not stored. Give them again."
+        )
 
 
 def differences(settings: Settings, stored: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

@@ -1,5 +1,8 @@
 """One reading of a value, whether it came from a flag, a file or Python."""
 
+import ast
+import contextlib
+import json
 import math
 import numbers
 import os
@@ -25,6 +28,8 @@ def read_value(setting: Setting, written: Any) -> Any:
             return _text(setting, written)
         if setting.type is Schedule:
             return _schedule(setting, _inline_toml(written))
+        if setting.type == dict[str, Any]:
+            return _table(written)
         if setting.type == tuple[str, ...]:
             return tuple(str(item).strip() for item in _items(written))
         if setting.type == tuple[int, ...]:
@@ -48,6 +53,8 @@ def write_value(setting: Setting, value: Any) -> Any:
 
 def is_users_part(value: object) -> bool:
     """Returns whether a value is `module:name`, or `<Class>` for an object from Python."""
+    if isinstance(value, list | tuple):
+        return any(map(is_users_part, value))
     return isinstance(value, str) and (":" in value or value.startswith("<"))
 
 
@@ -61,6 +68,36 @@ def _schedule(setting: Setting, written: Any) -> Schedule:
     if is_number and setting.from_number:
         schedule = setting.from_number(schedule.value(0))
     return schedule
+
+
+def _table(written: Any) -> dict[str, Any]:
+    """Reads a dict, or `KEY=VALUE` words in which a value is a literal or else text."""
+    if isinstance(written, Mapping):
+        table = dict(written)
+    else:
+        words = [str(word) for word in (written if isinstance(written, list) else [written])]
+        if wrong := [
+            word for word in words if not word.partition("=")[0].isidentifier() or "=" not in word
+        ]:
+            raise InputError(f"expected KEY=VALUE, not {wrong[0]!r}")
+        pairs = [word.split("=", 1) for word in words]
+        if len(table := {key: _literal(text) for key, text in pairs}) < len(pairs):
+            raise InputError("a key is given twice")
+    try:
+        json.dumps(table)
+    except (TypeError, ValueError):
+        raise InputError(
+            "only numbers, text, lists and tables can be stored with a run. For other values, pass "
+            "a function that makes the environment"
+        ) from None
+    return table
+
+
+def _literal(text: str) -> Any:
+    for parse in (json.loads, ast.literal_eval):  # both true and True
+        with contextlib.suppress(ValueError, SyntaxError):
+            return parse(text)
+    return text
 
 
 def _switch(written: Any) -> bool:

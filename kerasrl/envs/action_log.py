@@ -1,6 +1,6 @@
 """Seeds and actions, from which an episode whose state cannot be copied is played again."""
 
-import array
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +11,14 @@ from kerasrl.state import State
 class ActionLog:
     """For each environment, its last seed and every action since."""
 
-    def __init__(self, num_envs: int, rng: np.random.Generator) -> None:
-        self._rng = rng
+    def __init__(self, num_envs: int, rng: np.random.Generator, dtype: str = "int32") -> None:
+        self._rng, self._dtype = rng, dtype
         self.seeds = [0] * num_envs
-        self.actions = [array.array("i") for _ in range(num_envs)]
+        self.actions: list[list[Any]] = [[] for _ in range(num_envs)]
 
     def reseed(self, index: int) -> int:
         self.seeds[index] = draw_seed(self._rng)
-        self.actions[index] = array.array("i")
+        self.actions[index] = []
         return self.seeds[index]
 
     def record(self, actions: np.ndarray) -> None:
@@ -29,10 +29,10 @@ class ActionLog:
         return {
             "rng": self._rng.bit_generator.state,
             "seeds": list(self.seeds),
-            "actions": [np.array(history, np.int32) for history in self.actions],
+            "actions": [np.array(history, self._dtype) for history in self.actions],
         }
 
     def set_state(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
         self.seeds = state["seeds"]
-        self.actions = [array.array("i", history.tolist()) for history in state["actions"]]
+        self.actions = [history.tolist() for history in state["actions"]]

@@ -30,6 +30,7 @@ class BackendStep(NamedTuple):
     lives: np.ndarray
     last_frames: dict[int, np.ndarray]  # of the episodes that ended, by environment
     levels: np.ndarray | None = None  # of the episodes that the step was taken in
+    infos: dict[int, dict[str, float]] | None = None  # of the episodes that ended
 
 
 class Backend(Protocol):

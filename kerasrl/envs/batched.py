@@ -23,22 +23,25 @@ class Episode(NamedTuple):
         """Its sticky-action probability, if that is drawn for each episode."""
         return getattr(self, "_level", None)
 
-    def on_level(self, level: float | None) -> "Episode":
-        if level is None:
+    @property
+    def info(self) -> dict[str, float]:
+        """The mean of each value that `log_info` names."""
+        return getattr(self, "_info", {})
+
+    def with_details(self, level: float | None, info: dict[str, float] | None) -> "Episode":
+        if level is None and not info:
             return self
-        episode = _EpisodeOnLevel(*self)
-        episode._level = level
+        episode = _DetailedEpisode(*self)
+        vars(episode).update(_level=level, _info=info or {})
         return episode
 
     def moved(self, **fields: int) -> "Episode":
-        """Works like `_replace`, but keeps the level."""
-        return self._replace(**fields).on_level(self.level)
+        """Works like `_replace`, but keeps the details."""
+        return self._replace(**fields).with_details(self.level, self.info)
 
 
-class _EpisodeOnLevel(Episode):
-    """The level is no fifth field, since callbacks may unpack an episode into four names."""
-
-    _level: float
+class _DetailedEpisode(Episode):
+    """The details are no fields, since callbacks may unpack an episode into four names."""
 
 
 class TimeStep(NamedTuple):
@@ -114,7 +117,10 @@ class BatchedEnv:
         # ALE's vector environment hangs for ever on an action out of range.
         actions, spec = np.array(actions), self.spec.actions
         if actions.shape != (self.num_envs, *spec.shape) or not spec.contains(actions):
-            raise ValueError(f"Expected {self.num_envs} of {spec}, got {actions}.")
+            raise ValueError(f"Expected {self.num_envs} of {spec!r}, got {actions}.")
+        if self.spec.has_mask and not self.spec.allows(self.observations, actions).all():
+            raise ValueError(f"The mask forbids one of the actions {actions}.")
+        actions = actions.astype(spec.dtype)
         if self._opening_action is not None:
             actions = np.where(self._lengths, actions, self._opening_action)
         self.backend.send(actions)
@@ -141,7 +147,8 @@ class BatchedEnv:
             stacks[index] = raw.frames[index]
             score, length = float(self._scores[index]), int(self._lengths[index])
             level = None if raw.levels is None else float(raw.levels[index])
-            episodes.append(Episode(score, length, index, self._steps).on_level(level))
+            info = raw.infos.get(index) if raw.infos else None
+            episodes.append(Episode(score, length, index, self._steps).with_details(level, info))
             self._scores[index] = self._lengths[index] = 0
         self.observations = stacks
         rewards = np.sign(raw.rewards) if self._clip_rewards else raw.rewards

@@ -13,7 +13,7 @@ from kerasrl.envs.batched import BatchedEnv
 from kerasrl.specs import EnvSpec
 
 Env = gym.Env[Any, Any]
-EnvSource = str | Env | Callable[[], Env]
+EnvSource = str | Env | gym.vector.VectorEnv[Any, Any, Any] | Callable[..., Env]
 
 
 class EnvFactory(abc.ABC):
@@ -21,6 +21,9 @@ class EnvFactory(abc.ABC):
     spec: EnvSpec
     rom: str | None = None
     is_custom = False  # whether it came from Python, so that its name alone would not make it
+    is_emulator = True  # whether it is Atari, however it was given
+    is_free = True  # whether no run is training on it now
+    num_envs: int | None = None  # of the vector environment that it came from
     frames_per_second: float
 
     @abc.abstractmethod
@@ -51,6 +54,10 @@ class EnvFactory(abc.ABC):
     def held_out(self) -> "EnvFactory | None":
         """Returns a factory for the levels that training never meets, if there are levels."""
         return None
+
+    def can_copy(self) -> bool:
+        """Returns whether several true copies of the environment can exist at once."""
+        return True
 
     def warnings(self) -> list[str]:
         """Returns what the user should know of the environment or its copies before training."""

@@ -1,5 +1,8 @@
 """Opens the environment that the user has named or passed."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from kerasrl.config.environment import EnvSettings
 from kerasrl.config.layers import Layer
 from kerasrl.config.versions import SETTINGS_VERSION
@@ -14,6 +17,8 @@ def open_env(
     source: EnvSource | None = None,
     defaults: Layer | None = None,
     version: int = SETTINGS_VERSION,
+    wrappers: Sequence[Any] = (),
+    may_call: bool = True,
 ) -> EnvFactory:
     """Returns a factory, whose `settings` are resolved against the environment.
 
@@ -22,9 +27,11 @@ def open_env(
         source: An environment, or a function that makes one, in place of the setting `env`.
         defaults: Values that yield to what is implied.
         version: The version of the settings' meaning.
+        wrappers: Functions, in place of the setting `wrapper`.
+        may_call: Whether a name may be `module:Class`. Not if only a stored run names it.
     """
     defaults = {"version": version, **(defaults or {})}
     name = EnvSettings(**defaults | written).env
     if source is None and (game := find_game(name)):
         return AtariFactory(game, written, defaults)
-    return GymFactory(name if source is None else source, written, defaults)
+    return GymFactory(name if source is None else source, written, defaults, wrappers, may_call)

@@ -1,5 +1,7 @@
 """episodes.csv and scores.txt."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from kerasrl import atomic
@@ -52,14 +54,22 @@ class FileLogger(Logger):
 
 
 class EpisodeLogger(FileLogger):
-    def __init__(self, path: Path, levels: bool) -> None:
-        super().__init__(path, b"step,score,length,seconds" + (b",level\n" if levels else b"\n"))
+    def __init__(self, path: Path, levels: bool, info_keys: Sequence[str] = ()) -> None:
+        names = [
+            *(["level"] if levels else []),
+            *("info_" + re.sub(r"\W", "_", x) for x in info_keys),
+        ]
+        super().__init__(path, ",".join(["step,score,length,seconds", *names]).encode() + b"\n")
+        self._info_keys = info_keys
 
     def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:
         for episode in progress.games:
             row = f"{episode.step},{episode.score:.12g},{episode.length},{progress.seconds:.2f}"
             level = "" if episode.level is None else f",{episode.level:g}"
-            self.append(f"{row}{level}\n".encode())
+            info = "".join(
+                f",{episode.info[x]:.8g}" if x in episode.info else "," for x in self._info_keys
+            )
+            self.append(f"{row}{level}{info}\n".encode())
 
 
 class EvaluationLogger(FileLogger):

@@ -27,6 +27,8 @@ class Averager:
         for episode in progress.games:
             self.values.setdefault("episode/score", []).append(episode.score)
             self.values.setdefault("episode/length", []).append(episode.length)
+            for key, value in episode.info.items():
+                self.values.setdefault(f"info/{key}", []).append(value)
         is_over = periods_between(self._step, progress.step, self._period)
         self._step = progress.step
         if not is_over and progress.step < progress.num_steps:

@@ -1,5 +1,6 @@
 """Losses of value learning, one value a sample."""
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -48,6 +49,23 @@ def project(atoms: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor) -> t
     spacing = (support[-1] - support[0]) / (support.shape[0] - 1)
     weights = tf.nn.relu(1 - tf.abs(atoms[:, None, :] - support[:, None]) / spacing)
     return tf.reduce_sum(weights * probabilities[:, None, :], axis=2)
+
+
+def project_unevenly(
+    atoms: tf.Tensor, probabilities: tf.Tensor, support: np.ndarray, places: tf.Tensor
+) -> tf.Tensor:
+    """Works like `project`, for a rising support with any spacing. It keeps the mean too.
+
+    `places` holds, for each atom, the index of the support's next lower value.
+    """
+    rows, size = atoms.shape[0], len(support)
+    places = tf.clip_by_value(places, 0, size - 2)
+    distances = (atoms - tf.gather(support, places)) * tf.gather(1 / np.diff(support), places)
+    upper = probabilities * tf.clip_by_value(distances, 0, 1)
+    places += size * tf.range(rows)[:, None]
+    shares = tf.concat([probabilities - upper, upper], 1)
+    sums = tf.math.unsorted_segment_sum(shares, tf.concat([places, places + 1], 1), rows * size)
+    return tf.reshape(sums, [rows, size])
 
 
 def categorical_kl(target: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:

@@ -6,13 +6,14 @@ from keras import ops
 
 from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.networks.builder import NetworkBuilder
-from kerasrl.networks.distributions import distribution_for
-from kerasrl.networks.inputs import observation_input
+from kerasrl.networks.distributions import distribution_for, masked
+from kerasrl.networks.inputs import observation_inputs
+from kerasrl.specs import MASK, state_name
 from kerasrl.state import State, restore_variables, values_by_name
 
 
 class ActorCritic:
-    """A policy and a value function that share a torso.
+    """A policy and a value function, on one torso or, if not `shared`, on two.
 
     Its recurrent state is one tensor, the LSTM's h and c side by side; of width 0 without an LSTM.
 
@@ -23,10 +24,17 @@ class ActorCritic:
     """
 
     @default_keras_settings()
-    def __init__(self, builder: NetworkBuilder, lstm_size: int = 0) -> None:
+    def __init__(self, builder: NetworkBuilder, lstm_size: int = 0, shared: bool = True) -> None:
         self.spec, self.state_size = builder.spec, 2 * lstm_size
         self.distribution = distribution_for(builder.spec.actions)
-        features = builder.hidden(builder.torso(), builder.hidden_sizes)
+        self.value_scale, self._state_name = builder.value_scale, state_name(builder.spec.inputs)
+        features = builder.hidden(torso := builder.torso(), builder.hidden_sizes)
+        width = features.shape[1]
+        if not shared:  # the value's own layers, beside the policy's
+            torso = torso if builder.has_own_torso else builder.torso()
+            features = ops.concatenate(
+                [features, builder.hidden(torso, builder.hidden_sizes, "critic")], 1
+            )
         self.torso = builder.network(features)
         x = keras.Input(features.shape[1:])
         self._core = None
@@ -35,22 +43,20 @@ class ActorCritic:
             _, h, c = builder.lstm(lstm_size)(ops.expand_dims(x, 1), ops.split(state, 2, axis=1))
             self._core = keras.Model([x, state], [h, ops.concatenate([h, c], 1)], name="core")
             x = keras.Input((lstm_size,))
-        parameters = self.distribution.build(builder, x)
-        value = ops.squeeze(builder.dense(x, 1, name="value"), axis=1)
+        parameters = self.distribution.build(builder, x if shared else x[:, :width])
+        value = ops.squeeze(builder.dense(x if shared else x[:, width:], 1, name="value"), axis=1)
         self._heads = keras.Model(x, [parameters, value], name="heads")
-        top = [
-            *(self._core.trainable_weights if self._core else []),
-            *self._heads.trainable_weights,
-        ]
-        self._top = [variable.value for variable in top]
-        self.weights = self.torso.weights + self._top
+        self._top = [*(self._core.weights if self._core else []), *self._heads.weights]
+        self.weights = self.torso.weights + [x.value for x in self._top if x.trainable]
+        builder.initialize(self.policy_model)
 
     def step(self, observations: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """Returns the distribution's parameters [B, ...], the values [B] and the next state."""
         x = self.torso(self.torso.weights, observations)
         if self._core:
             x, state = self._core([x, state])
-        return *self._heads(x), state
+        parameters, values = self._heads(x)
+        return masked(parameters, self.spec.mask_of(observations)), values, state
 
     def unroll(
         self, observations: tf.Tensor, state: tf.Tensor, ended: tf.Tensor
@@ -63,7 +69,10 @@ class ActorCritic:
             ended: [S, L], whether an episode ended with a step, which resets the state.
         """
         sequences, length = ended.shape
-        x = self.torso(self.torso.weights, tf.reshape(observations, [-1, *observations.shape[2:]]))
+        observations = tf.nest.map_structure(
+            lambda x: tf.reshape(x, [-1, *x.shape[2:]]), observations
+        )
+        x = self.torso(self.torso.weights, observations)
         if core := self._core:
 
             def advance(carry: list[tf.Tensor], now: list[tf.Tensor]) -> list[tf.Tensor]:
@@ -75,18 +84,22 @@ class ActorCritic:
             start = [state[:, : self.state_size // 2], state]
             outputs, _ = tf.scan(advance, [by_time, goes_on], start, parallel_iterations=1)
             x = tf.reshape(tf.transpose(outputs, [1, 0, 2]), [sequences * length, -1])
-        return list(self._heads(x))
+        parameters, values = self._heads(x)
+        return [masked(parameters, self.spec.mask_of(observations)), values]
 
     @default_keras_settings()
     def policy_model(self) -> keras.Model:
         """Returns a model from `observation` to `action`, `logits` and `value`, and any `state`."""
-        inputs, outputs = {"observation": observation_input(self.spec)}, {}
-        x = self.torso.connect(inputs["observation"])
+        inputs, outputs = observation_inputs(self.spec), {}
+        x = self.torso.connect(inputs)
         if self._core:
-            inputs["state"] = keras.Input((self.state_size,), name="state")
-            x, outputs["state"] = self._core([x, inputs["state"]])
+            state = inputs[self._state_name] = keras.Input(
+                (self.state_size,), name=self._state_name
+            )
+            x, outputs["state"] = self._core([x, state])
         parameters, value = self._heads(x)
-        outputs |= {**self.distribution.named_outputs(parameters), "value": value}
+        outputs |= self.distribution.named_outputs(masked(parameters, inputs.get(MASK)))
+        outputs["value"] = self.value_scale(value)
         return keras.Model(inputs, outputs, name="policy")
 
     def get_state(self) -> State:

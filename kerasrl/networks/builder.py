@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
@@ -13,8 +13,11 @@ from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.config.network import TORSOS, Initialization, NetworkSettings
 from kerasrl.envs.factory import EnvFactory
 from kerasrl.errors import InputError
-from kerasrl.networks.inputs import scaled_inputs, unscaled_inputs
+from kerasrl.networks.inputs import joined, scaled_inputs
 from kerasrl.networks.network import Network
+from kerasrl.networks.own_torso import unscaled_inputs
+from kerasrl.networks.transfer import copy_weights
+from kerasrl.networks.value_scale import ValueScale
 from kerasrl.seeding import draw_seed, generator, seeded_python_random
 
 RELU_GAIN = math.sqrt(2)
@@ -37,8 +40,12 @@ class NetworkBuilder:
         initialization: Initialization = "glorot",
         own_torso: keras.Model | None = None,
         examples: np.ndarray | None = None,
+        source: keras.Model | None = None,
     ) -> None:
-        """`examples` are observations to scale the inputs by, in place of random play."""
+        """`examples` take the place of random play, and `source` has weights to start from."""
+        self.has_own_torso = own_torso is not None
+        self._source, self._names, self.is_initialized = source, list[str](), False
+        self.value_scale = ValueScale(getattr(settings, "normalize_rewards", False))
         self.spec, self.hidden_sizes = env_factory.spec, settings.hidden
         self._settings, self._initialization, self._own_torso = settings, initialization, own_torso
         self._seed, self._rng = seed, generator(seed, "weights")
@@ -47,19 +54,24 @@ class NetworkBuilder:
         if own_torso is None:
             self._scaling = scaled_inputs(env_factory, settings, seed, examples)
         else:
-            self._scaling = unscaled_inputs(self.spec, own_torso)
-        scaled = self._scaling.outputs[0]
-        self._inputs = [keras.Input(scaled.shape[1:], dtype=scaled.dtype)]
+            self._scaling = unscaled_inputs(
+                self.spec, own_torso, getattr(settings, "normalize_observations", False)
+            )
+        self._scaled = keras.tree.map_structure(
+            lambda x: keras.Input(x.shape[1:], dtype=x.dtype), self._scaling.output
+        )
+        self._inputs = keras.tree.flatten(self._scaled)
 
     def torso(self) -> keras.KerasTensor:
         """Adds the convolutions, or the user's torso, and returns their flattened outputs."""
-        x = self._inputs[0]
+        x = self._scaled
         if self._own_torso is not None:
             try:
                 features = layers.Flatten()(self._own_torso(x, training=False))
             except (ValueError, TypeError, RuntimeError, AttributeError) as error:
+                shapes = keras.tree.map_structure(lambda x: str(x.shape[1:]), x)
                 raise InputError(
-                    f"network cannot turn observations of shape {x.shape[1:]} into one tensor of "
+                    f"network cannot turn observations of shape {shapes} into one tensor of "
                     f"features: {error}"
                 ) from error
             for weight in self._own_torso.trainable_weights:
@@ -69,6 +81,20 @@ class NetworkBuilder:
                         "Build it with dtype='float32', or with Keras's default floatx."
                     )
             return features
+        parts = keras.tree.flatten(x)
+        return joined([self._convolutions(x) if len(x.shape) > 2 else x for x in parts])
+
+    def initialize(self, make_model: Callable[[], keras.Model]) -> None:
+        """Gives the finished policy's model the weights of `init_from`, if there are any."""
+        self.is_initialized = True
+        if unknown := set(self._settings.freeze or ()) - set(self._names):
+            raise InputError(
+                f"--freeze: there is no layer {min(unknown)}, only {', '.join(self._names)}."
+            )
+        if self._source is not None:
+            copy_weights(self._source, make_model())
+
+    def _convolutions(self, x: keras.KerasTensor) -> keras.KerasTensor:
         torso = TORSOS[self._settings.torso]
         for filters, size, stride in torso.convolutions:
             start = self._options("conv", size * size * x.shape[-1], RELU_GAIN)
@@ -80,12 +106,14 @@ class NetworkBuilder:
     def hidden(
         self, x: keras.KerasTensor, sizes: Sequence[int], name: str = "hidden"
     ) -> keras.KerasTensor:
-        """Adds a dense layer of each size, with ReLU and, if that setting is on, layer norm."""
+        """Adds a dense layer of each size, with its activation and any layer norm."""
         for size in sizes:
             x = self._heavy(layers.Dense(size, **self._options(name, x.shape[-1], RELU_GAIN)))(x)
             if self._settings.layer_norm:
-                x = layers.LayerNormalization(epsilon=1e-5)(x)
-            x = layers.Activation("relu")(x)
+                x = layers.LayerNormalization(
+                    epsilon=1e-5, **self._named(f"norm_{self._layer_count}")
+                )(x)
+            x = layers.Activation(self._settings.activation)(x)
         return x
 
     def dense(
@@ -107,6 +135,7 @@ class NetworkBuilder:
         """Returns an LSTM for sequences of one step, from a given state."""
         return layers.LSTM(
             size,
+            **self._named("lstm"),
             return_state=True,
             unroll=True,
             use_cudnn=False,
@@ -123,6 +152,7 @@ class NetworkBuilder:
             reuse_patches = device_name() == "CPU"
         convolutions = [layer for layer in self._heavy_layers if isinstance(layer, layers.Conv2D)]
         return Network(
+            self.spec,
             self._scaling,
             keras.Model(self._inputs, outputs, name="body"),
             outputs if features is None else features,
@@ -149,7 +179,11 @@ class NetworkBuilder:
 
     def _options(self, name: str, fan_in: int, gain: float) -> dict[str, object]:
         self._layer_count += 1
-        return {"name": f"{name}_{self._layer_count}", **self._initializers(fan_in, gain)}
+        return self._named(f"{name}_{self._layer_count}") | self._initializers(fan_in, gain)
+
+    def _named(self, name: str) -> dict[str, object]:
+        self._names.append(name)
+        return {"name": name, "trainable": name not in (self._settings.freeze or ())}
 
     def _initializers(self, fan_in: int, gain: float) -> dict[str, initializers.Initializer]:
         seed = draw_seed(self._rng)

@@ -1,41 +1,61 @@
-"""The distribution of a stochastic policy, for each kind of action spec."""
+"""The distribution of a stochastic policy, for each kind of action spec.
+
+`sample` and `sampled_log_prob` work on arrays, since acting is faster outside a graph.
+"""
+
+import math
+from collections.abc import Collection
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from kerasrl.actions import Actions, BoxActions, DiscreteActions, MultiDiscreteActions
 from kerasrl.losses import select_actions
 from kerasrl.networks.builder import NetworkBuilder
-from kerasrl.specs import DiscreteActions
 
 POLICY_GAIN = 0.01
+FORBIDDEN = -1e30  # the logit or Q-value of an action that the mask forbids
+_LOG_ROOT_2_PI = 0.5 * math.log(2 * math.pi)
+Outputs = dict[str, keras.KerasTensor]
+
+
+def masked(values: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    return values if mask is None else ops.where(mask, values, FORBIDDEN)
 
 
 class Categorical:
-    """A softmax over discrete actions. Its parameters are logits, [B, A].
+    """A softmax over actions, or one for each branch. Its parameters are logits, [B, n]."""
 
-    `sample` and `sampled_log_prob` work on arrays, since acting is faster outside a graph.
-    """
-
-    def __init__(self, actions: DiscreteActions) -> None:
+    def __init__(self, actions: DiscreteActions | MultiDiscreteActions) -> None:
         self._actions = actions
+        self._branches = actions.branches if isinstance(actions, MultiDiscreteActions) else []
 
     def build(self, builder: NetworkBuilder, features: keras.KerasTensor) -> keras.KerasTensor:
         """Adds the layers that compute the parameters."""
         return builder.dense(features, self._actions.n, POLICY_GAIN, "logits")
 
     def log_prob(self, logits: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        return select_actions(tf.nn.log_softmax(logits), actions)
+        pairs = [(logits[:, x], actions[:, i]) for i, x in enumerate(self._branches)]
+        return tf.add_n(
+            [select_actions(tf.nn.log_softmax(x), a) for x, a in pairs or [(logits, actions)]]
+        )
 
     def entropy(self, logits: tf.Tensor) -> tf.Tensor:
-        return -tf.reduce_sum(tf.nn.softmax(logits) * tf.nn.log_softmax(logits), axis=1)
+        parts = [logits[:, branch] for branch in self._branches] or [logits]
+        return tf.add_n(
+            [-tf.reduce_sum(tf.nn.softmax(x) * tf.nn.log_softmax(x), axis=1) for x in parts]
+        )
 
     def mode(self, logits: keras.KerasTensor) -> keras.KerasTensor:
         """Returns the likeliest actions, as the environment takes them."""
-        return ops.cast(ops.argmax(logits, axis=1), "int64") + self._actions.start
+        if isinstance(actions := self._actions, DiscreteActions):
+            return ops.cast(ops.argmax(logits, axis=1), "int64") + actions.start
+        best = ops.stack([ops.argmax(logits[:, branch], axis=1) for branch in self._branches], 1)
+        return _as_env_takes(best + np.array(actions.starts, np.int32), actions)
 
-    def named_outputs(self, logits: keras.KerasTensor) -> dict[str, keras.KerasTensor]:
+    def named_outputs(self, logits: keras.KerasTensor) -> Outputs:
         """Returns what an exported policy gives."""
         return {"action": self.mode(logits), "logits": logits}
 
@@ -45,14 +65,110 @@ class Categorical:
 
     def sample(self, logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draws an action for each row, by the Gumbel-max trick."""
-        actions: np.ndarray = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-        return actions
+        return self._actions.best(logits + rng.gumbel(size=logits.shape))
 
     def sampled_log_prob(self, logits: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Returns what `log_prob` would, for arrays with any leading axes."""
-        chosen = np.take_along_axis(logits, actions[..., None], axis=-1)[..., 0]
-        return np.asarray(chosen - np.logaddexp.reduce(logits, axis=-1))
+        chosen = np.take_along_axis(logits, self._actions.indices(actions), axis=-1).sum(axis=-1)
+        totals = [
+            np.logaddexp.reduce(logits[..., x], axis=-1) for x in self._branches or [slice(None)]
+        ]
+        return np.asarray(chosen - sum(totals))
 
 
-def distribution_for(actions: DiscreteActions) -> Categorical:
-    return Categorical(actions)
+class Gaussian:
+    """A diagonal normal. Its parameters are the means and then the log deviations, [B, 2n].
+
+    The deviations do not depend on the observation. Only the environment gets clipped actions.
+    """
+
+    MEAN = "mean"
+
+    def __init__(self, actions: BoxActions) -> None:
+        self._actions, self._size = actions, actions.n
+
+    def build(self, builder: NetworkBuilder, features: keras.KerasTensor) -> keras.KerasTensor:
+        mean = builder.dense(features, self._size, POLICY_GAIN, "mean")
+        # A layer that is given zeros is just its bias.
+        log_std = builder.dense(ops.zeros_like(mean[:, :1]), self._size, name="log_std")
+        return ops.concatenate([mean, log_std], axis=1)
+
+    def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        mean, log_std = tf.split(parameters, 2, axis=1)
+        noise = (actions - mean) * tf.exp(-log_std)
+        return -tf.reduce_sum(0.5 * tf.square(noise) + log_std + _LOG_ROOT_2_PI, axis=1)
+
+    def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.split(parameters, 2, axis=1)[1] + 0.5 + _LOG_ROOT_2_PI, axis=1)
+
+    def mode(self, parameters: keras.KerasTensor) -> keras.KerasTensor:
+        return in_env_units(parameters[:, : self._size], self._actions)
+
+    def named_outputs(self, parameters: keras.KerasTensor) -> Outputs:
+        halves = {self.MEAN: parameters[:, : self._size], "log_std": parameters[:, self._size :]}
+        return {"action": self.mode(parameters), **halves}
+
+    def parameters(self, outputs: dict[str, np.ndarray]) -> np.ndarray:
+        return np.concatenate([outputs[self.MEAN], outputs["log_std"]], axis=1)
+
+    def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        mean, log_std = parameters[:, : self._size], parameters[:, self._size :]
+        return np.asarray(mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32))
+
+    def sampled_log_prob(self, parameters: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        mean, log_std = np.split(parameters, 2, axis=-1)
+        noise = (actions - mean) * np.exp(-log_std)
+        return np.asarray(-(0.5 * noise**2 + log_std + _LOG_ROOT_2_PI).sum(axis=-1))
+
+
+class SquashedGaussian(Gaussian):
+    """SAC's: the tanh of a normal whose deviations depend on the observation."""
+
+    MEAN, LOG_STD_RANGE = "unsquashed_mean", (-20.0, 2.0)
+
+    def build(self, builder: NetworkBuilder, features: keras.KerasTensor) -> keras.KerasTensor:
+        both = builder.dense(features, 2 * self._size, name="action")
+        log_std = ops.clip(both[:, self._size :], *self.LOG_STD_RANGE)
+        return ops.concatenate([both[:, : self._size], log_std], axis=1)
+
+    def reparameterized(
+        self, parameters: tf.Tensor, noise: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the actions for standard normal `noise`, and their log-probabilities."""
+        mean, log_std = tf.split(parameters, 2, axis=1)
+        x = mean + tf.exp(log_std) * noise
+        # This is log(1 - tanh(x)^2), in a form that stays finite where tanh(x) rounds to 1.
+        log_slope = 2 * (math.log(2) - x - tf.nn.softplus(-2 * x))
+        terms = 0.5 * tf.square(noise) + log_std + _LOG_ROOT_2_PI + log_slope
+        return tf.tanh(x), -tf.reduce_sum(terms, axis=1)
+
+    def mode(self, parameters: keras.KerasTensor) -> keras.KerasTensor:
+        return in_env_units(ops.tanh(parameters[:, : self._size]), self._actions)
+
+    def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.asarray(np.tanh(super().sample(parameters, rng)))
+
+
+def distribution_for(actions: Actions, outputs: Collection[str] = ()) -> Categorical | Gaussian:
+    """Returns the distribution for these actions, or that of a policy with these outputs."""
+    if not isinstance(actions, BoxActions):
+        return Categorical(actions)
+    return SquashedGaussian(actions) if SquashedGaussian.MEAN in outputs else Gaussian(actions)
+
+
+def in_env_units(actions: keras.KerasTensor, spec: BoxActions) -> keras.KerasTensor:
+    """Does in a Keras model what `BoxActions.to_env` does."""
+    center, radius = (x.astype(np.float32) for x in spec.center_and_radius)
+    values = ops.add(ops.multiply(actions, radius), center)
+    values = values if spec.env_dtype.startswith("float") else ops.round(values)
+    # A bound that float32 cannot hold is rounded inwards.
+    low, high = (np.clip(x, -3e38, 3e38).astype(np.float32) for x in (spec.low, spec.high))
+    low = np.where(low < np.array(spec.low), np.nextafter(low, high), low)
+    high = np.where(high > np.array(spec.high), np.nextafter(high, low), high)
+    return _as_env_takes(ops.minimum(ops.maximum(values, low), high), spec)
+
+
+def _as_env_takes(
+    flat: keras.KerasTensor, spec: MultiDiscreteActions | BoxActions
+) -> keras.KerasTensor:
+    return ops.cast(ops.reshape(flat, (-1, *spec.env_shape)), spec.env_dtype)

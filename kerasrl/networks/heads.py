@@ -11,6 +11,7 @@ import tensorflow as tf
 from keras import layers, ops
 
 from kerasrl.losses import bellman_targets, categorical_kl, huber, project, quantile_huber
+from kerasrl.losses.value_learning import project_unevenly
 from kerasrl.networks.builder import NetworkBuilder
 from kerasrl.state import Stateful
 
@@ -102,10 +103,12 @@ class CategoricalHead(Head):
     def loss(
         self, q_tm1: tf.Tensor, target_q_t: tf.Tensor, returns: tf.Tensor, discounts: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        support = tf.constant(self.support)
-        atoms = bellman_targets(returns, discounts, support)
-        losses = categorical_kl(project(atoms, tf.nn.softmax(target_q_t), support), q_tm1)
+        atoms = bellman_targets(returns, discounts, tf.constant(self.support))
+        losses = categorical_kl(self._project(atoms, tf.nn.softmax(target_q_t)), q_tm1)
         return losses, losses
+
+    def _project(self, atoms: tf.Tensor, probabilities: tf.Tensor) -> tf.Tensor:
+        return project(atoms, probabilities, tf.constant(self.support))
 
     def mix(self, outputs: tf.Tensor, probabilities: tf.Tensor) -> tf.Tensor:
         return tf.math.log(super().mix(tf.nn.softmax(outputs), probabilities))
@@ -115,6 +118,29 @@ class CategoricalHead(Head):
 
     def constants(self) -> dict[str, list[float]]:
         return {"support": self.support.tolist()}
+
+
+class WideCategoricalHead(CategoricalHead):
+    """C51 for normalized rewards: atoms from -`reach` to `reach`, which are densest near 0."""
+
+    CURVATURE = 3.0
+
+    def __init__(self, nb_atoms: int, reach: float) -> None:
+        self.size = nb_atoms
+        self._unit = float(reach / np.sinh(self.CURVATURE))
+        steps = np.linspace(-self.CURVATURE, self.CURVATURE, nb_atoms)
+        self.support = (self._unit * np.sinh(steps)).astype(np.float32)
+
+    def build(
+        self, builder: NetworkBuilder, features: keras.KerasTensor, num_actions: int
+    ) -> keras.KerasTensor:
+        # With even odds at the start, the far atoms would drown out small rewards for a long time.
+        prior = -np.abs(np.linspace(-6, 6, self.size, dtype=np.float32))
+        return ops.add(super().build(builder, features, num_actions), prior)
+
+    def _project(self, atoms: tf.Tensor, probabilities: tf.Tensor) -> tf.Tensor:
+        places = (tf.asinh(atoms / self._unit) / self.CURVATURE + 1) * ((self.size - 1) / 2)
+        return project_unevenly(atoms, probabilities, self.support, tf.cast(places, tf.int32))
 
 
 class QuantileHead(Head):

@@ -1,15 +1,18 @@
 """From observations, exactly as the environment hands them out, to a network's input."""
 
+import math
+from collections.abc import Iterable
+from typing import Any
+
 import keras
 import numpy as np
 from keras import layers, ops
 
-from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.config.network import NetworkSettings
+from kerasrl.envs.batched import TimeStep
 from kerasrl.envs.factory import EnvFactory
-from kerasrl.errors import InputError
 from kerasrl.seeding import generator
-from kerasrl.specs import EnvSpec
+from kerasrl.specs import MASK, EnvSpec
 
 CALIBRATION_ENVS, CALIBRATION_STEPS = 2, 800
 CENTERED_BYTE_SCALE, STILL_WEIGHT = 32.0, 0.5
@@ -18,15 +21,29 @@ BYTE_VARIANCE_FLOOR = 16.0
 # Likewise a state that random play rarely reached.
 STATE_VARIANCE_FLOOR = 0.01
 WAVELENGTH, CHANGE_SCALE = 64, 8
+MAX_DEVIATIONS = 10.0
+MAX_CATEGORIES = 100  # a MultiDiscrete's number with more values than this is only a number
+RUNNING = "running_"  # starts the name of each layer that holds running statistics
 
 
-def observation_input(spec: EnvSpec) -> keras.KerasTensor:
-    return keras.Input(spec.shape, dtype=spec.dtype, name="observation")
+def observation_inputs(spec: EnvSpec) -> dict[str, keras.KerasTensor]:
+    """Returns the inputs of a policy's model, by name."""
+    inputs = {
+        name: keras.Input(x.shape, dtype=x.dtype, name=name) for name, x in spec.inputs.items()
+    }
+    if spec.has_mask:
+        inputs[MASK] = keras.Input((spec.actions.n,), dtype="bool", name=MASK)
+    return inputs
 
 
 def example_observations(spec: EnvSpec) -> np.ndarray:
     """Returns a few made-up observations, the same every time."""
     rng, shape = generator(0, "examples"), (4, *spec.shape)
+    if spec.fields:
+        records = np.ones(shape, spec.dtype)
+        for name, field in spec.inputs.items():
+            records[name] = example_observations(field)
+        return records
     if spec.states:
         return rng.integers(spec.states.start, spec.states.stop, shape)
     largest = {"uint8": 255}.get(spec.dtype, 2)
@@ -36,59 +53,90 @@ def example_observations(spec: EnvSpec) -> np.ndarray:
 def scaled_inputs(
     env_factory: EnvFactory, settings: NetworkSettings, seed: int, examples: np.ndarray | None
 ) -> keras.Model:
-    """Returns a model that scales observations to [B, height, width, channels] or [B, features]."""
-    spec = env_factory.spec
-    x = observation = observation_input(spec)
-    is_ignored = spec.states and env_factory.settings.version == 1
-    scaling = "unit" if is_ignored else settings.input_scaling
-    if scaling == "unit":
-        x = _as_floats(x, spec)
-        x = layers.Rescaling(1 / 255)(x) if spec.dtype == "uint8" else x
-    else:
-        seen = _random_play(env_factory, seed) if examples is None else examples
-        if scaling == "expanded":
-            x = _expanded(x, seen, spec)
+    """Returns a model that scales observations.
+
+    Its outputs are each image as [B, height, width, channels], and then all else as [B, features].
+    """
+    spec, scaling = env_factory.spec, settings.input_scaling
+    if spec.states and env_factory.settings.version == 1:
+        scaling = "unit"
+    if scaling != "unit" and examples is None:
+        examples = _random_play(env_factory, seed)
+    inputs, images, vectors = observation_inputs(spec), [], []
+    for name, field in spec.inputs.items():
+        if getattr(settings, "normalize_observations", False):
+            x = _running(inputs[name], field, name)
+        elif scaling == "unit" or examples is None:
+            x = _as_floats(inputs[name], field)
+            x = layers.Rescaling(1 / 255)(x) if field.dtype == "uint8" else x
         else:
-            frames = seen[:, -1] if spec.stack else seen
-            x = _calibrated(_as_floats(x, spec), frames, spec, scaling)
-            x = _as_motion(x) if scaling == "motion" and spec.stack > 1 else x
-    if settings.torso == "mlp":
-        x = layers.Flatten()(x)
-    else:
-        x = layers.Permute([axis + 1 for axis in spec.image_axes])(x)
-        x = layers.Reshape((*spec.image_size, -1))(x)
-    return keras.Model(observation, x, name="inputs")
+            x = _scaled_by(
+                inputs[name], examples[name] if spec.fields else examples, field, scaling
+            )
+        if settings.torso == "mlp" or field.kind != "image":
+            vectors.append(layers.Flatten()(x))
+        else:
+            x = layers.Permute([axis + 1 for axis in field.image_axes])(x)
+            images.append(layers.Reshape((*field.image_size, -1))(x))
+    return inputs_model(spec, inputs, [*images, *([joined(vectors)] if vectors else [])])
 
 
-@default_keras_settings()
-def unscaled_inputs(spec: EnvSpec, torso: keras.Model) -> keras.Model:
-    """Returns a model that gives the user's torso the type and shape that it declares."""
-    x = observation = observation_input(spec)
-    declared = getattr(torso, "inputs", None) if torso.built else None
-    shape, dtype = (declared[0].shape[1:], declared[0].dtype) if declared else (None, "float32")
-    if spec.states and shape in (None, (*spec.shape, len(spec.states))):
-        x = _one_hot(x, spec)
-    elif shape == (1,) and not spec.shape:
-        x = ops.expand_dims(x, 1)
-    elif shape is not None and not _fits(shape, spec.shape):
-        raise InputError(
-            f"network takes inputs of shape {shape}, but observations have shape {spec.shape}."
-        )
-    return keras.Model(observation, layers.Identity(dtype=dtype)(ops.cast(x, dtype)), name="inputs")
+def joined(vectors: list[keras.KerasTensor]) -> keras.KerasTensor:
+    return ops.concatenate(vectors, axis=1) if len(vectors) > 1 else vectors[0]
 
 
-def _fits(declared: tuple[int | None, ...], actual: tuple[int, ...]) -> bool:
-    return len(declared) == len(actual) and all(
-        side in (None, true_side) for side, true_side in zip(declared, actual, strict=True)
+def seen_by_network(spec: EnvSpec, observations: Any) -> Any:
+    """Returns what the model of `scaled_inputs` or `unscaled_inputs` takes of observations."""
+    if not isinstance(observations, dict) and not spec.fields:
+        return observations
+    arrays = [observations[name] for name in spec.inputs]
+    return arrays if len(arrays) > 1 else arrays[0]
+
+
+def inputs_model(spec: EnvSpec, inputs: dict[str, keras.KerasTensor], outputs: Any) -> keras.Model:
+    outputs = outputs[0] if isinstance(outputs, list) and len(outputs) == 1 else outputs
+    return keras.Model(seen_by_network(spec, inputs), outputs, name="inputs")
+
+
+def _scaled_by(
+    x: keras.KerasTensor, seen: np.ndarray, spec: EnvSpec, scaling: str
+) -> keras.KerasTensor:
+    if scaling == "expanded":
+        return _expanded(x, seen, spec)
+    x = _calibrated(_as_floats(x, spec), seen[:, -1] if spec.stack else seen, spec, scaling)
+    return _as_motion(x) if scaling == "motion" and spec.stack > 1 else x
+
+
+def _running(x: keras.KerasTensor, spec: EnvSpec, name: str) -> keras.KerasTensor:
+    """Returns states as one-hot vectors, numbers standardised, and a MultiDiscrete as both."""
+    if spec.states:
+        return one_hot(x, spec)
+    standardized = running_standardized(x, spec, name)
+    largest = max(
+        (len(values) for values in spec.categories if len(values) <= MAX_CATEGORIES), default=0
     )
+    if spec.kind == "image" or not largest:
+        return standardized
+    starts = np.reshape([values.start for values in spec.categories], spec.frame_shape)
+    choices = ops.one_hot(ops.cast(x, "int32") - starts.astype(np.int32), largest, dtype="float32")
+    return ops.concatenate([ops.expand_dims(standardized, -1), choices], axis=-1)
 
 
-def _one_hot(x: keras.KerasTensor, spec: EnvSpec) -> keras.KerasTensor:
+def running_standardized(x: keras.KerasTensor, spec: EnvSpec, name: str) -> keras.KerasTensor:
+    """Applies the statistics that a `Normalizer` keeps: for each number, or for a whole image."""
+    width = 1 if spec.kind == "image" else math.prod(spec.frame_shape)
+    options = {"center": False, "scale": False, "epsilon": 1e-30, "trainable": False}
+    layer = layers.BatchNormalization(name=RUNNING + name, **options)
+    rows = layer(ops.reshape(ops.cast(x, "float32"), (-1, width)))
+    return ops.reshape(ops.clip(rows, -MAX_DEVIATIONS, MAX_DEVIATIONS), (-1, *spec.shape))
+
+
+def one_hot(x: keras.KerasTensor, spec: EnvSpec) -> keras.KerasTensor:
     return ops.one_hot(x - spec.states.start, len(spec.states), dtype="float32")
 
 
 def _as_floats(x: keras.KerasTensor, spec: EnvSpec) -> keras.KerasTensor:
-    return _one_hot(x, spec) if spec.states else ops.cast(x, "float32")
+    return one_hot(x, spec) if spec.states else ops.cast(x, "float32")
 
 
 def _calibrated(
@@ -151,8 +199,15 @@ def _random_play(env_factory: EnvFactory, seed: int) -> np.ndarray:
     rng = generator(seed, "calibration")
     envs = env_factory.make(CALIBRATION_ENVS, rng, threads=CALIBRATION_ENVS)
     try:
-        actions = envs.spec.actions.sample(rng, CALIBRATION_STEPS, envs.num_envs)
-        seen = [envs.step(row).observations for row in actions]
+        steps: Iterable[TimeStep]
+        if envs.spec.has_mask:
+            steps = (
+                envs.step(envs.spec.random_actions(envs.observations, rng))
+                for _ in range(CALIBRATION_STEPS)
+            )
+        else:
+            steps = map(envs.step, envs.spec.actions.sample(rng, CALIBRATION_STEPS, envs.num_envs))
+        seen = [step.observations for step in steps]
     finally:
         envs.close()
     return np.concatenate(seen)

@@ -4,7 +4,8 @@ A target network, a noisy network and a perturbed one are then just other lists 
 the same model, and the user's torso never has to be cloned.
 """
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -12,11 +13,13 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from kerasrl.compute.graphs import xla_island
+from kerasrl.compute.graphs import as_tensors, xla_island
 from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.compute.patches import BATCH_SIZES, DistinctPatches
 from kerasrl.compute.precision import in_bfloat16
+from kerasrl.networks.inputs import seen_by_network
 from kerasrl.networks.shifts import shifted
+from kerasrl.specs import EnvSpec
 from kerasrl.state import State, restore_variables, values_by_name
 
 Weights = Sequence[tf.Tensor]
@@ -27,7 +30,7 @@ class Network:
 
     Attributes:
         inputs: A model that scales observations, and has nothing to train.
-        body: A model with all the other layers. Any inputs after its first take uniform noise.
+        body: A model with all the other layers. It takes those outputs, and then any noise.
         weights: The body's trainable variables.
         is_small: Whether it has no convolutions, which makes XLA the faster way to run it.
         is_built_in: Whether its torso is built in, so that faster but stricter executors suit it.
@@ -35,6 +38,7 @@ class Network:
 
     def __init__(
         self,
+        spec: EnvSpec,
         inputs: keras.Model,
         body: keras.Model,
         features: keras.KerasTensor,
@@ -47,7 +51,9 @@ class Network:
         self.inputs, self.body, self._features = inputs, body, features
         self.weights = [variable.value for variable in body.trainable_variables]
         self.is_small = not any(len(weight.shape) > 2 for weight in self.weights)
-        self._scale = xla_island(lambda observations: inputs(observations))  # noqa: PLW0108
+        self.spec = spec
+        self._penalties: list[tf.Tensor] | None = None
+        self._scale = xla_island(lambda observations: inputs(seen_by_network(spec, observations)))
         self._patches = None
         if convolutions:
             self._patches = DistinctPatches(
@@ -73,18 +79,44 @@ class Network:
             x = xla_island(shifted)(x, offsets)
         with in_bfloat16(self._bfloat16_layers):
             x, constants = self._with_noise(x, seed), self.body.non_trainable_variables
-            return self.body.stateless_call(weights, constants, x, training=False)[0]
+            outputs, _, *penalties = self.body.stateless_call(
+                weights, constants, x, training=False, return_losses=self._penalties is not None
+            )
+        if self._penalties is not None:
+            self._penalties += map(tf.reduce_sum, penalties[0])
+        return outputs
 
-    def connect(self, observation: keras.KerasTensor) -> Any:
-        """Applies the layers to an input of another Keras model."""
-        return self.body(self._with_noise(self.inputs(observation)))
+    @contextlib.contextmanager
+    def recording_penalties(self) -> Iterator[list[tf.Tensor]]:
+        """Yields a list that gathers the regularizers' and `add_loss`'s terms of calls inside."""
+        self._penalties = None if self.is_built_in else []
+        try:
+            yield [] if self._penalties is None else self._penalties
+        finally:
+            self._penalties = None
+
+    @property
+    def has_constraints(self) -> bool:
+        return any(variable.constraint for variable in self.body.trainable_variables)
+
+    def constrain(self, weights: Sequence[tf.Variable]) -> None:
+        """Applies the layers' constraints to `weights`, which start with ones like the body's."""
+        for variable, weight in zip(self.body.trainable_variables, weights, strict=False):
+            if variable.constraint:
+                weight.assign(variable.constraint(weight))
+
+    def connect(self, inputs: dict[str, keras.KerasTensor]) -> Any:
+        """Applies the layers to the inputs of another Keras model."""
+        return self.body(self._with_noise(self.inputs(seen_by_network(self.spec, inputs))))
 
     @default_keras_settings()
     def features(self, observations: np.ndarray) -> np.ndarray:
         """Returns the last hidden layer's outputs. It is rarely called, so not compiled."""
         hidden = keras.Model(self.body.inputs, self._features)
         chunks = np.array_split(observations, -(-len(observations) // 64))
-        outputs = [hidden(self._with_noise(self.inputs(x)), training=False) for x in chunks]
+        outputs = [
+            hidden(self._with_noise(self._scale(as_tensors(x))), training=False) for x in chunks
+        ]
         return np.concatenate(outputs).reshape(-1, self._features.shape[-1])
 
     def acts_best_in_xla(self, batch_size: int) -> bool:
@@ -114,15 +146,16 @@ class Network:
 
     def _with_noise(self, x: Any, seed: tf.Tensor | None = None) -> list[Any]:
         """Returns `x` and the body's other inputs: random with a seed, else evenly spaced."""
-        inputs = [x]
-        for index, size in enumerate((noise.shape[1] for noise in self.body.inputs[1:]), 1):
+        inputs = keras.tree.flatten(x)
+        x, sizes = inputs[0], [noise.shape[1] for noise in self.body.inputs[len(inputs) :]]
+        for index, size in enumerate(sizes, 1):
             if seed is None:
                 zeros = ops.zeros_like(keras.layers.Flatten()(x)[:, :1], "float32")
                 inputs.append(ops.add(zeros, (np.arange(size, dtype=np.float32) + 0.5) / size))
             else:
                 own_seed = seed ^ [index, 0]
                 inputs.append(tf.random.stateless_uniform([x.shape[0], size], own_seed))
-        return inputs
+        return list(inputs)
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:

@@ -7,12 +7,14 @@ from keras import ops
 from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.compute.variables import copies_of, move_towards
 from kerasrl.networks.builder import NetworkBuilder
-from kerasrl.networks.distributions import distribution_for
+from kerasrl.networks.distributions import distribution_for, masked
+from kerasrl.networks.head_adapter import HeadAdapter
 from kerasrl.networks.heads import Head
-from kerasrl.networks.inputs import observation_input
+from kerasrl.networks.inputs import observation_inputs
 from kerasrl.networks.network import Weights
 from kerasrl.networks.noisy import NoisyLayers
 from kerasrl.networks.shifts import draw_offsets
+from kerasrl.specs import MASK
 from kerasrl.state import State, restore_variables, values_by_name
 
 
@@ -59,6 +61,9 @@ class QNetwork:
                 value = head.build(builder, stream, 1)
                 outputs = outputs + (value - ops.mean(outputs, axis=1, keepdims=True))
         self.model = builder.network(outputs, features)
+        self.value_scale = builder.value_scale
+        self.adapter = HeadAdapter(head, self.spec, self.value_scale)
+        builder.initialize(self.policy_model)
         self.is_built_in = self.model.is_built_in and type(head).__module__ == Head.__module__
         self._latest = copies_of(self.model.weights, "latest") if averaged else []
         self._noise = NoisyLayers(self.model) if noisy else None
@@ -82,7 +87,9 @@ class QNetwork:
             shift: Images are shifted at random by up to this many pixels. It needs a seed.
         """
         weights = self._noisy(self.weights if weights is None else weights, seed)
-        offsets = draw_offsets(observations.shape[0], shift, seed) if shift else None
+        offsets = (
+            draw_offsets(tf.nest.flatten(observations)[0].shape[0], shift, seed) if shift else None
+        )
         return self.model(weights, observations, offsets, seed)
 
     def q_values(
@@ -90,22 +97,26 @@ class QNetwork:
     ) -> tf.Tensor:
         """Returns the values to act on, [B, A]. Here `seed` serves noisy layers only."""
         weights = self._noisy(self.weights if weights is None else weights, seed)
-        return self.head.q_values(self.model(weights, observations))
+        q_values = self.value_scale(self.head.q_values(self.model(weights, observations)))
+        return masked(q_values, self.spec.mask_of(observations))
 
     def update_average(self, fraction: tf.Tensor) -> None:
         """Moves the policy's weights towards the trained ones, if the network is `averaged`."""
         if self._latest:
             move_towards(self.model.weights, self._latest, fraction)
+            self.model.constrain(self.model.weights)
 
     @default_keras_settings()
     def policy_model(self) -> keras.Model:
         """Returns a model from `observation` to `action`, `q_values` and the head's outputs."""
-        observation = observation_input(self.spec)
-        outputs = self.model.connect(observation)
-        q_values = self.head.q_values(outputs)
+        inputs = observation_inputs(self.spec)
+        outputs = self.model.connect(inputs)
+        q_values = masked(self.value_scale(self.head.q_values(outputs)), inputs.get(MASK))
+        named = self.head.named_outputs(outputs)
+        if "quantiles" in named:
+            named["quantiles"] = self.value_scale(named["quantiles"])
         action = distribution_for(self.spec.actions).mode(q_values)
-        named = {"action": action, "q_values": q_values, **self.head.named_outputs(outputs)}
-        return keras.Model({"observation": observation}, named, name="policy")
+        return keras.Model(inputs, {"action": action, "q_values": q_values, **named}, name="policy")
 
     def get_state(self) -> State:
         own = {"variables": values_by_name(self._own_variables), "head": self.head.get_state()}

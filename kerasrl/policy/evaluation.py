@@ -9,7 +9,7 @@ from kerasrl.envs.batched import Episode
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """The scores of whole episodes, played after `step` steps of training.
+    """The scores and lengths of whole episodes, played after `step` steps of training.
 
     With levels, `scores` are from training levels and `held_out_scores` from the others.
     """
@@ -17,6 +17,7 @@ class Evaluation:
     step: int
     scores: list[float]
     held_out_scores: list[float] | None = None
+    lengths: list[int] = dataclasses.field(default_factory=list)
 
     @property
     def mean(self) -> float:
@@ -57,4 +58,6 @@ class Evaluation:
 
 
 def evaluation_of(step: int, sets: list[list[Episode]]) -> Evaluation:
-    return Evaluation(step, *([episode.score for episode in episodes] for episodes in sets))
+    scores, *held_out = ([episode.score for episode in episodes] for episodes in sets)
+    lengths = [episode.length for episode in sets[0]]
+    return Evaluation(step, scores, held_out[0] if held_out else None, lengths)

@@ -1,6 +1,8 @@
 """A policy as a SavedModel."""
 
+import inspect
 import json
+import keyword
 from pathlib import Path
 from typing import Any
 
@@ -9,27 +11,33 @@ import tensorflow as tf
 
 from kerasrl import atomic
 from kerasrl.compute.keras_globals import default_keras_settings
-from kerasrl.policy.metadata import EXPORT_FILES, INFO_FILE
+from kerasrl.policy.metadata import EXPORT_FILES, INFO_FILE, inputs_of
+from kerasrl.specs import state_name
 
 
 @default_keras_settings()
 def export_saved_model(model: keras.Model, info: dict[str, Any], directory: Path) -> None:
     """Writes the export. Other files in `directory` stay there."""
-    shape, dtype = info["observation_shape"], info["observation_dtype"]
-    signature = [tf.TensorSpec([None, *shape], dtype, "observation")]
+    inputs = inputs_of(info)
+    signature = [tf.TensorSpec([None, *x["shape"]], x["dtype"], name) for name, x in inputs.items()]
     if info["state_size"]:
-        signature.append(tf.TensorSpec([None, info["state_size"]], tf.float32, "state"))
+        signature.append(tf.TensorSpec([None, info["state_size"]], tf.float32, state_name(inputs)))
 
-    def serve(observation: tf.Tensor, state: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
+    def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         # oneDNN can take 100 times longer over a batch of 1 than of 2, so the row is doubled.
         # XLA would also avoid that, but not every SavedModel runtime has it.
-        count = tf.shape(observation)[0]
+        count = tf.shape(tensors[0])[0]
         rows = tf.minimum(tf.range(count + tf.cast(tf.equal(count, 1), tf.int32)), count - 1)
-        inputs = {"observation": observation, "state": state}
-        padded = {spec.name: tf.gather(inputs[spec.name], rows) for spec in signature}
+        padded = {spec.name: tf.gather(x, rows) for spec, x in zip(signature, tensors, strict=True)}
         outputs = {name: x[:count] for name, x in model(padded, training=False).items()}
         return outputs | {name: tf.constant(c) for name, c in info["constants"].items()}
 
+    # So that it can be called with the inputs' names.
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    names = [f"{x.name}_" if keyword.iskeyword(x.name) else x.name for x in signature]
+    vars(serve)["__signature__"] = inspect.Signature(
+        [inspect.Parameter(name, kind) for name in names]
+    )
     module = tf.Module()
     module.weights = [variable.value for variable in model.variables]
     module.serve = tf.function(serve, input_signature=signature, autograph=False)

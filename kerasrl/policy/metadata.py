@@ -7,8 +7,9 @@ from typing import Any
 
 from kerasrl import atomic
 from kerasrl.errors import InputError
+from kerasrl.specs import MASK, OBSERVATION, EnvSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INFO_FILE = "policy.json"
 MODELS = ("final", "best")
 EXPORT_FILES = (
@@ -63,7 +64,29 @@ def read_info(file: Path) -> dict[str, Any]:
 
 def can_sample(info: dict[str, Any]) -> bool:
     """Returns whether the policy is stochastic. Release 0.1.0 did not list a policy's outputs."""
-    return "logits" in info["outputs"] if "outputs" in info else info["agent"] != "dqn"
+    return (
+        bool({"logits", "log_std"} & {*info["outputs"]})
+        if "outputs" in info
+        else info["agent"] != "dqn"
+    )
+
+
+def inputs_of(info: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Returns the `shape`, `dtype` and `path` of each input but the recurrent state, by name."""
+    plain = {"shape": info["observation_shape"], "dtype": info["observation_dtype"], "path": []}
+    return dict(info.get("inputs") or {OBSERVATION: plain})
+
+
+def describe_inputs(spec: EnvSpec) -> dict[str, dict[str, Any]]:
+    """Returns the same for an environment."""
+    return {
+        name: {
+            "shape": list(x.frame_shape if name == MASK else x.shape),
+            "dtype": x.dtype,
+            "path": list(x.path),
+        }
+        for name, x in spec.fields or spec.inputs.items()
+    }
 
 
 def is_policy_file(path: Path) -> bool:

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import numbers
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +11,16 @@ import numpy as np
 
 from kerasrl.console import heartbeat
 from kerasrl.envs.batched import BatchedEnv, Episode
-from kerasrl.envs.factory import EnvFactory
+from kerasrl.envs.factory import EnvFactory, EnvSource
+from kerasrl.errors import InputError
+from kerasrl.machine import available_cores
 from kerasrl.networks.distributions import distribution_for
+from kerasrl.policy.environment import open_env_for
+from kerasrl.policy.evaluation import Evaluation, evaluation_of
+from kerasrl.policy.files import load
 from kerasrl.policy.policy import Policy
+from kerasrl.seeding import generator
+from kerasrl.specs import where_rows
 
 MAX_ENVS = 16
 
@@ -30,8 +39,41 @@ class EvaluationProgress:
         return f"Evaluating: {self.finished:,} of {self.episodes:,} episodes, {self.steps:,} steps"
 
 
+def evaluate(
+    policy: Policy | str | os.PathLike[str],
+    env: EnvSource | None = None,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+) -> Evaluation:
+    """Plays whole episodes, and returns their `scores`, `lengths`, `mean`, `median` and `stdev`.
+
+    Actions are chosen as in the evaluations of the policy's run.
+
+    Args:
+        policy: A policy, or what `load` takes.
+        env: Anything that `learn()` takes. By default the environment that it was trained on.
+        episodes: How many to play.
+        seed: Decides the episodes, and every random choice.
+    """
+    for name, value, least in (("episodes", episodes, 1), ("seed", seed, 0)):
+        if not isinstance(value, numbers.Integral) or value < least:
+            raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    policy = policy if isinstance(policy, Policy) else load(policy)
+    info, is_name = policy.info, isinstance(env, str)
+    factory = policy.env_factory if env is None else None
+    factory = factory or open_env_for(
+        info, {"env": env} if is_name else {}, None if is_name else env
+    )
+    how = {"quiet": True, "epsilon": info["eval_epsilon"], "sample": info["eval_sample"]}
+    sets = play_each_set(
+        policy, factory, episodes, generator(seed, "evaluate"), available_cores(), **how
+    )
+    return evaluation_of(0, sets or [])
+
+
 def play_each_set(
-    policy: Policy,
+    policy: Policy | None,
     env_factory: EnvFactory,
     count: int,
     rng: np.random.Generator,
@@ -45,7 +87,11 @@ def play_each_set(
     progress, sets = EvaluationProgress(count * len(factories)), []
     with heartbeat(progress.describe, quiet=quiet):
         for factory in factories:
-            with contextlib.closing(factory.make(envs_for(count), rng, threads=threads)) as envs:
+            alone = not factory.can_copy() and factory.is_free
+            envs = factory.make(
+                1 if alone else envs_for(count), rng, threads=threads, training=alone
+            )
+            with contextlib.closing(envs):
                 if not (episodes := play(policy, envs, count, rng, progress=progress, **how)):
                     return None
             sets.append(episodes)
@@ -59,7 +105,7 @@ def envs_for(episodes: int) -> int:
 
 
 def play(
-    policy: Policy,
+    policy: Policy | None,
     envs: BatchedEnv,
     count: int,
     rng: np.random.Generator,
@@ -72,22 +118,27 @@ def play(
     """Returns `count` episodes, or None if `go_on`, which sees each step's outputs, stops it.
 
     Each environment is given its number of episodes beforehand. Taking the first to finish would
-    favour short ones.
+    favour short ones. Without a policy, play is random.
     """
     progress, num_envs = progress or EvaluationProgress(count), envs.num_envs
     quotas = [len(range(index, count, num_envs)) for index in range(num_envs)]
     episodes: list[list[Episode]] = [[] for _ in quotas]
-    distribution, state = distribution_for(envs.spec.actions), None
+    state = None
     while any(len(played) < quota for played, quota in zip(episodes, quotas, strict=True)):
-        outputs = policy.predict(envs.observations, state)
+        outputs = policy.predict(envs.observations, state) if policy else {}
         if not go_on(outputs):
             return None
-        if sample:
+        if not policy:
+            actions = envs.spec.random_actions(envs.observations, rng)
+        elif sample:
+            distribution = distribution_for(envs.spec.actions, outputs)
             actions = distribution.sample(distribution.parameters(outputs), rng)
         else:
             actions = envs.spec.actions.from_env(outputs["action"])
         explores = rng.random(num_envs) < epsilon
-        step = envs.step(np.where(explores, envs.spec.actions.sample(rng, num_envs), actions))
+        step = envs.step(
+            where_rows(explores, envs.spec.random_actions(envs.observations, rng), actions)
+        )
         if "state" in outputs:
             state = outputs["state"] * ~step.ended[:, None]
         for episode in step.episodes:

@@ -7,7 +7,10 @@ import numpy as np
 
 from kerasrl.errors import InputError, reason_of, warn
 from kerasrl.policy.files import load
+from kerasrl.policy.inputs import split_observation
+from kerasrl.policy.metadata import inputs_of
 from kerasrl.policy.policy import Policy
+from kerasrl.specs import state_name
 
 _HOW_TO_MEND = (
     "Use built-in layers, such as Rescaling in place of a Lambda, or a layer that has a "
@@ -39,9 +42,9 @@ def check_saving(policy: Policy, observations: np.ndarray, *, will_be_saved: boo
 
 
 def _why_loading_fails(policy: Policy, file: Path, observations: np.ndarray) -> str | None:
-    inputs = {"observation": observations}
+    inputs = split_observation(inputs_of(policy.info), observations, None)
     if size := policy.info["state_size"]:
-        inputs["state"] = np.zeros((len(observations), size), np.float32)
+        inputs[state_name(inputs)] = np.zeros((len(observations), size), np.float32)
     try:
         loaded = load(file).model(inputs, training=False)
     except Exception:  # noqa: BLE001 - the layers are the user's

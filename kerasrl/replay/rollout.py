@@ -48,8 +48,7 @@ def generalized_advantages(
     """Returns advantages by GAE (Schulman et al., 2016). All arrays are [environments, steps].
 
     A terminal has no future. An episode that was only cut off has one, worth the `next_values` of
-    its
-    last observation, but the next episode's errors are not part of it.
+    its last observation, but the next episode's errors are not part of it.
     """
     errors = rewards + gamma * next_values * ~terminals - values
     carried = gamma * gae_lambda * ~(terminals | ended)

@@ -1,6 +1,7 @@
 """A replay that keeps each frame once and builds stacks and n-step returns as it samples."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -64,8 +65,9 @@ class ReplayBuffer:
     @staticmethod
     def bytes_needed(capacity: int, spec: EnvSpec, num_envs: int, n_step: int) -> int:
         """Returns the memory that it takes when full, with priorities and levels."""
-        frame = math.prod(spec.frame_shape) * np.dtype(spec.dtype).itemsize
-        return _ring_length(capacity, spec, num_envs, n_step) * num_envs * (frame + 12 + 13)
+        action = 4 * math.prod(spec.actions.shape)
+        frame: int = math.prod(spec.frame_shape) * np.dtype(spec.dtype).itemsize
+        return _ring_length(capacity, spec, num_envs, n_step) * num_envs * (frame + action + 8 + 13)
 
     @staticmethod
     def dimensions_for(state: State, spec: EnvSpec, n_step: int) -> tuple[int, int]:
@@ -111,6 +113,12 @@ class ReplayBuffer:
         """Returns up to `count` different observations. Later batches are not affected."""
         slots = rng.choice(np.flatnonzero(self.ready), min(count, self._size), replace=False)
         return self._observations(*np.divmod(slots, self._length))
+
+    def rewards_in_order(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields each environment's reward and terminal, step by step."""
+        for time in range(min(int(self.written.max()), self._length)):
+            slots = self._envs * self._length + time
+            yield self.rewards[slots] * self.acted[slots], self.terminal[slots] & self.acted[slots]
 
     def gather(self, slots: np.ndarray, weights: np.ndarray) -> Batch:
         envs, times = np.divmod(slots, self._length)

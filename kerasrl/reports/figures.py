@@ -31,7 +31,8 @@ STYLE: dict[Any, Any] = {
 }
 _BANDS = (
     "A trailing mean of training games. Lines are means over seeds, and bands reach from the "
-    "lowest seed to the highest. A thin dotted line is a run that did not finish."
+    "lowest seed to the highest. A thin dotted line is a run that did not finish. Circles "
+    "are evaluations."
 )
 
 
@@ -87,6 +88,15 @@ def _curves(study: Study, axis: str) -> Figure:
             if band := band_of([run for run in runs if run.status == "finished"], axis):
                 axes.plot(band.x / unit, band.mean, marker="o" if len(band.x) == 1 else "", **style)
                 axes.fill_between(band.x / unit, *band[2:], color=style["color"], alpha=0.2, lw=0)
+            for log in (run.evaluations for run in runs):
+                axes.plot(
+                    getattr(log, axis) / unit,
+                    log.scores,
+                    "o",
+                    color=style["color"],
+                    markersize=2.5,
+                    fillstyle="none",
+                )
             for x, y in (curve_of(run, axis) for run in runs if run.status != "finished"):
                 axes.plot(x / unit, y, ":", color=style["color"], linewidth=0.9)
         if not band_of([run for group in study.groups for run in study.runs(group, game)], axis):

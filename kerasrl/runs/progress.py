@@ -43,6 +43,11 @@ class Progress:
     )
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     evaluation: Evaluation | None = None
+    logged: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
+
+    def log(self, **metrics: float) -> None:
+        """Adds a callback's own numbers to the logs, with those of the next step."""
+        self.logged |= {name: float(value) for name, value in metrics.items()}
 
     @property
     def mean_score(self) -> float:
@@ -56,13 +61,14 @@ class Progress:
             "episodes": self.episodes,
             "recent_scores": list(self.recent_scores),
             "metrics": self.metrics,
+            "logged": self.logged,
             "evaluation": dataclasses.asdict(self.evaluation) if self.evaluation else None,
         }
 
     def set_state(self, state: State) -> None:
         self.step, self.seconds, self.episodes = state["step"], state["seconds"], state["episodes"]
         self.recent_scores = collections.deque(state["recent_scores"], RECENT_EPISODES)
-        self.metrics = state["metrics"]
+        self.metrics, self.logged = state["metrics"], state.get("logged", {})
         self.evaluation = Evaluation(**state["evaluation"]) if state["evaluation"] else None
 
 

@@ -92,7 +92,11 @@ class Planner:
         if settings.remote:
             given["remote"] = resolved["remote"] = f"{settings.remote.rstrip('/')}/{name}"
         declared = settings_of(type(settings))
-        arguments = {k: write_value(declared[k], x) for k, x in given.items() if k not in unused}
+        arguments = {
+            k: x if isinstance(x, dict) else write_value(declared[k], x)
+            for k, x in given.items()
+            if k not in unused
+        }
         wanted, estimate = self._sweep.resources, agent.memory(settings).size + TENSORFLOW_BYTES
         memory = round(wanted.memory_gb * 1e9) if wanted.memory_gb else estimate
         resources = (wanted.cpus or settings.cores(), wanted.gpus, memory)

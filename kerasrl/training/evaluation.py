@@ -1,7 +1,11 @@
 """Evaluation during training."""
 
+import math
 from collections.abc import Callable
 
+from kerasrl.console import format_score
+from kerasrl.envs.atari.human_scores import reference_scores
+from kerasrl.errors import warn
 from kerasrl.policy.evaluation import Evaluation, evaluation_of
 from kerasrl.policy.play import play_each_set
 from kerasrl.runs.progress import Progress
@@ -17,6 +21,42 @@ def is_evaluation_due(eval_freq: int, progress: Progress, *, last: bool) -> bool
     return periods_between(previous, progress.step, eval_freq) > 0
 
 
+def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) -> None:
+    """Compares the last evaluation with random play, and names the likeliest causes."""
+    settings, factory, result = experiment.settings, experiment.eval_factory, progress.evaluation
+    if result is None or result.step < progress.step:
+        return
+    if factory.rom:
+        level = reference_scores().get(factory.rom, (-math.inf,))[0]
+        margin = result.stdev / math.sqrt(len(result.scores))
+    else:
+        count, rng = settings.eval_episodes, generator(settings.seed, "random play")
+        sets = play_each_set(
+            None, factory, count, rng, 1, quiet=settings.quiet, epsilon=1, sample=False
+        )
+        random = evaluation_of(0, sets or [])
+        level, margin = random.mean, math.sqrt((random.stdev**2 + result.stdev**2) / count)
+    if result.mean > level + margin:
+        return
+    causes = [f"{progress.step:,} steps are too few"]
+    if len(set(progress.recent_scores)) == 1:
+        causes.insert(
+            0, "every recent episode scored the same, so the reward is too sparse to find"
+        )
+    elif not progress.episodes:
+        causes.insert(0, "no training episode has ended, so set max_episode_steps")
+    if not (factory.rom or getattr(settings, "normalize_observations", False)):
+        causes.append("the observations are not scaled (normalize_observations)")
+    if not (settings.clip_rewards or getattr(settings, "normalize_rewards", False)):
+        causes.append("the rewards are not scaled (normalize_rewards)")
+    if not factory.rom:
+        causes.append("the observation lacks something that the reward depends on (frame_stack)")
+    warn(
+        f"The policy scores {format_score(result.mean)}, which is no better than random play "
+        f"({format_score(level)}). The likeliest causes: {'; '.join(causes)}."
+    )
+
+
 def evaluate(
     experiment: Experiment, progress: Progress, is_stopping: Callable[[], bool]
 ) -> Evaluation | None:
@@ -24,7 +64,7 @@ def evaluate(
     settings, info = experiment.settings, progress.policy.info
     sets = play_each_set(
         progress.policy,
-        experiment.env_factory,
+        experiment.eval_factory,
         settings.eval_episodes,
         generator(settings.seed, "evaluation", progress.step),
         settings.threads,

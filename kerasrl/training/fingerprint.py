@@ -8,10 +8,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from kerasrl.compute.graphs import as_tensors
 from kerasrl.compute.optimizers import optimizer_config
 from kerasrl.errors import InputError
-from kerasrl.networks.inputs import example_observations, unscaled_inputs
+from kerasrl.networks.inputs import example_observations, seen_by_network
 from kerasrl.networks.network import all_layers
+from kerasrl.networks.own_torso import unscaled_inputs
 from kerasrl.specs import EnvSpec
 from kerasrl.state import State
 
@@ -63,7 +65,9 @@ class Fingerprint:
     def _features(self) -> np.ndarray:
         if self._torso is None:
             return np.empty(0, np.float32)
-        inputs = unscaled_inputs(self._spec, self._torso)(example_observations(self._spec))
+        inputs = unscaled_inputs(self._spec, self._torso)(
+            seen_by_network(self._spec, as_tensors(example_observations(self._spec)))
+        )
         return np.asarray(self._torso(inputs, training=False), np.float32)
 
 
@@ -83,7 +87,7 @@ def _config_of(layer: keras.Layer) -> State:
 
 def _plain(value: Any) -> str:
     """Describes another object by its type alone, since its text may hold an address."""
-    return repr(value) if isinstance(value, range) else type(value).__name__
+    return repr(value) if isinstance(value, range | np.dtype) else type(value).__name__
 
 
 def _leaves(node: Any, path: str) -> Iterator[tuple[str, Any]]:

@@ -62,7 +62,8 @@ def launch(
 
 def _require_copies_and_rendering(experiment: Experiment) -> None:
     settings = experiment.settings
-    if settings.num_envs > 1 or settings.eval_freq or settings.input_scaling != "unit":
+    evaluates_on_copies = settings.eval_freq and experiment.eval_factory is experiment.env_factory
+    if settings.num_envs > 1 or evaluates_on_copies or settings.input_scaling != "unit":
         experiment.env_factory.require_copies()
     if settings.gym_monitor:
         experiment.env_factory.require_rendering()
@@ -79,6 +80,8 @@ def _mention_unused(
         for name, what in needs.items()
         if name in settings.from_file and written.get(name) != declared[name].default
     ]
+    if settings.is_adaptive and not settings.was_set("eval_freq") and not settings.eval_freq:
+        warn("The environment cannot be copied, so the run is not evaluated. Pass an eval_env.")
     if unused and not settings.quiet:
         say(f"Not used from the config: {', '.join(unused)}")
     if not stored:

@@ -1,9 +1,7 @@
 """Users' own parts: importing them, making settings of their arguments, and building them."""
 
 import inspect
-import os
 import pkgutil
-import sys
 import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -12,6 +10,7 @@ from kerasrl.compute.startup import start_tensorflow
 from kerasrl.config.setting import flag, override, setting
 from kerasrl.config.settings import Settings, plain_type, settings_of
 from kerasrl.errors import InputError, reason_of
+from kerasrl.imports import import_name, is_maker, label_of
 from kerasrl.schedules import Schedule
 from kerasrl.seeding import generator, seeded_python_random
 
@@ -23,27 +22,7 @@ _FLAG_TYPES = (bool, int, float, str, Schedule, tuple[int, ...], tuple[str, ...]
 def import_object(reference: str, label: str) -> Any:
     """Imports `module:name`, from the installed packages or the current folder."""
     start_tensorflow()  # else the module would import it, and not quietly
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        return pkgutil.resolve_name(reference)
-    except Exception as error:
-        raise InputError(
-            f"{label}: cannot import {reference} ({type(error).__name__}: {reason_of(error)}). "
-            "Write module:name, for a module in this folder or on PYTHONPATH."
-        ) from error
-
-
-def is_maker(part: Any) -> bool:
-    """Returns whether this is a class or a function, which makes the part."""
-    return inspect.isclass(part) or inspect.isfunction(part)
-
-
-def label_of(part: Any) -> str:
-    """Returns the text that stands for an object in a run's settings."""
-    return (
-        f"{part.__module__}:{part.__qualname__}" if is_maker(part) else f"<{type(part).__name__}>"
-    )
+    return import_name(reference, label)
 
 
 def with_part_settings(settings_type: SettingsType, parts: Mapping[str, Any]) -> SettingsType:
@@ -81,6 +60,12 @@ def with_part_settings(settings_type: SettingsType, parts: Mapping[str, Any]) ->
                 )
     if not added:
         return settings_type
+    own_defaults = {
+        k for k, x in added.items() if k in known and x.keywords["default"] is not known[k].default
+    }
+    added["adaptive_defaults"] = {
+        k: x for k, x in settings_type.adaptive_defaults.items() if k not in own_defaults
+    }
     extended: Any = type("Settings", (settings_type,), added | {"__annotations__": annotations})
     return typing.cast(SettingsType, extended)
 

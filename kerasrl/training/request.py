@@ -20,12 +20,18 @@ from kerasrl.config.versions import (
     version_of,
 )
 from kerasrl.errors import InputError
-from kerasrl.training.parts import import_object, label_of, with_part_settings
+from kerasrl.imports import import_name, label_of
+from kerasrl.policy.metadata import describe_inputs
+from kerasrl.training.fine_tuning import info_of, inherited_settings, torso_maker
+from kerasrl.training.parts import import_object, with_part_settings
 
 if TYPE_CHECKING:
     from kerasrl.envs.factory import EnvFactory, EnvSource
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+_SOURCE_TORSO = "<torso of init_from>"
 
 
 class Experiment(NamedTuple):
@@ -35,6 +41,8 @@ class Experiment(NamedTuple):
     settings: RunSettings
     env_factory: "EnvFactory"
     parts: dict[str, Any]
+    eval_factory: "EnvFactory"
+    init_from: Any  # a path or a Policy
 
     @property
     def is_users_agent(self) -> bool:
@@ -74,7 +82,9 @@ class Request:
                 f"optimizer= is for dqn. {agent} takes its optimizer's settings instead."
             )
         where, written = _read_config(agent, config)
-        if are_stored_settings(written):
+        self._objects = _take_objects(arguments)
+        self._is_stored_config = are_stored_settings(written)
+        if self._is_stored_config:
             stored_settings.require_parts_named(settings_type, written, arguments)
         parts = _users_parts(settings_type, written | arguments)
         self.settings_type = with_part_settings(settings_type, parts)
@@ -133,8 +143,13 @@ class Request:
         kind, version = self.settings_type, version_of(stored) if stored else SETTINGS_VERSION
         from_file = {k: x for k, x in from_file.items() if k not in settings_of(StorageSettings)}
         written = from_file | self.given | self.storage().values()
-        self._require_named(stored, written)
+        has_source_torso = stored.get("network") == _SOURCE_TORSO
+        inherits_torso = has_source_torso and "init_from" in written
+        self._require_named(stored, written | ({"network": None} if inherits_torso else {}))
         resumed, data = stored_settings.stored_layer(kind, stored, written), Layer()
+        parts, source_policy = self._parts, self._objects.get("init_from", written.get("init_from"))
+        if source_policy is not None and (not stored or has_source_torso):
+            resumed, parts = self._inherit(source_policy, resumed, written)
         if source := (resumed | written).get("offline"):
             # A run that has begun has the data itself, whatever has become of its source.
             data = dict(stored or settings_of_data(source, written["save_dir"]))
@@ -148,7 +163,15 @@ class Request:
             if settings_of(kind)[name].default != setting.default
         }
         defaults = agents_defaults | subset(EnvSettings, resumed)
-        env_factory = open_env(subset(EnvSettings, written), self._env, defaults, version)
+        if stored or data or self._is_stored_config:
+            defaults.setdefault("action_masks", False)  # unless it stored them, it had none
+        may_call = "env" in self.given or (
+            "env" in written and not self._is_stored_config and not data
+        )
+        env_settings, wrappers = subset(EnvSettings, written), self._objects.get("wrapper", ())
+        env_factory = open_env(env_settings, self._env, defaults, version, wrappers, may_call)
+        if env_factory.num_envs:
+            resumed.setdefault("num_envs", env_factory.num_envs)
         require_as_recorded(env_factory.settings, data)
         if stored:
             self._require_agreement(env_factory.settings, stored)
@@ -157,12 +180,39 @@ class Request:
         settings = kind(
             **resumed | written | env_factory.settings.values(),
             spec=env_factory.spec,
+            can_copy_env=env_factory.can_copy,
+            is_adaptive=not (
+                stored or self.preset or self._is_stored_config or env_factory.is_emulator
+            ),
             version=version,
             given=self.given,
             from_file=from_file.keys() - self.given.keys() - resumed.keys(),
             from_python=[*objects, "env"] if env_factory.is_custom else objects,
         )
-        return Experiment(self.agent, settings.checked(), env_factory, self._parts)
+        eval_factory = env_factory
+        if (eval_env := self._objects.get("eval_env", settings.checked().eval_env)) is not None:
+            eval_factory = _open_eval_env(eval_env, env_factory, wrappers)
+        source_policy = None if stored else source_policy
+        return Experiment(self.agent, settings, env_factory, parts, eval_factory, source_policy)
+
+    def _inherit(self, source: Any, resumed: Layer, written: Layer) -> tuple[Layer, dict[str, Any]]:
+        """Returns the settings and the parts, with those of the policy to be fine-tuned."""
+        info, parts = info_of(source), dict(self._parts)
+        inherited = subset(self.settings_type, inherited_settings(info))
+        if inherited.get("network") and "network" not in parts:
+            inherited["network"], parts["network"] = _SOURCE_TORSO, torso_maker(source)
+        if self._env is None and "env" not in written | resumed:
+            if info.get("custom_env"):
+                raise InputError(f"--init-from was trained on {info['env']}. Give that with --env.")
+            inherited |= {
+                name: info[name]
+                for name in ("env", "env_kwargs", "wrapper", "sticky_actions")
+                if info.get(name) is not None
+            }
+        stored_settings.require_parts_named(self.settings_type, inherited, {*written, *parts})
+        for name in inherited.keys() - self.given.keys() if self.preset else ():
+            written.pop(name, None)
+        return read_layer(self.settings_type, inherited) | resumed, parts
 
     def _require_named(self, stored: Mapping[str, Any], written: Layer) -> None:
         """Refuses to resume without the user's objects, or to import what only the run names."""
@@ -185,6 +235,39 @@ class Request:
             f"Cannot resume the run in {self.storage().save_dir}: {'; '.join(problems)}. "
             "Use its settings, or choose another --save-dir."
         )
+
+
+def _take_objects(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Returns the objects that are no parts, and leaves labels among the arguments."""
+    objects = {}
+    for name in ("eval_env", "init_from"):
+        if not isinstance(arguments.get(name), str | os.PathLike | None):
+            objects[name], arguments[name] = arguments[name], f"<{type(arguments[name]).__name__}>"
+    wrappers = arguments.get("wrapper", ())
+    wrappers = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
+    if any(map(callable, wrappers)):
+        objects["wrapper"] = [x if callable(x) else import_name(x, "--wrapper") for x in wrappers]
+        arguments["wrapper"] = [label_of(x) if callable(x) else x for x in wrappers]
+    return objects
+
+
+def _open_eval_env(source: "EnvSource", training: "EnvFactory", wrappers: Any) -> "EnvFactory":
+    """Opens `eval_env` under the run's protocol. One that is named gets the run's wrappers too."""
+    from kerasrl.envs.lookup import open_env
+
+    settings, is_name = training.settings, isinstance(source, str)
+    values = {k: x for k, x in settings.values().items() if x is not None and k != "env_kwargs"}
+    written = {"env": source} if is_name else {"wrapper": None}
+    factory = open_env(
+        written, None if is_name else source, values, settings.version, wrappers if is_name else ()
+    )
+    spaces = [(describe_inputs(x.spec), x.spec.actions) for x in (training, factory)]
+    if spaces[0] != spaces[1]:
+        raise InputError(
+            f"eval_env has other spaces than env. It is {factory.describe()}; and env is "
+            f"{training.describe()}."
+        )
+    return factory
 
 
 def _read_config(agent: str, config: ConfigSource) -> tuple[str, Layer]:

@@ -21,6 +21,8 @@ from kerasrl.loggers.base import Logger
 from kerasrl.loggers.console import ConsoleLogger
 from kerasrl.networks.builder import NetworkBuilder
 from kerasrl.networks.inputs import example_observations
+from kerasrl.networks.own_torso import warn_of_training_mode
+from kerasrl.networks.transfer import copy_weights
 from kerasrl.policy.play import envs_for
 from kerasrl.policy.policy import Policy, policy_info
 from kerasrl.policy.rehearsal import check_saving
@@ -32,7 +34,8 @@ from kerasrl.signals import StopSignals, exit_status, stop_for
 from kerasrl.state import State, restore, state_of
 from kerasrl.training.announcement import announcement
 from kerasrl.training.checks import require_finite
-from kerasrl.training.evaluation import evaluate, is_evaluation_due
+from kerasrl.training.evaluation import evaluate, is_evaluation_due, warn_if_no_better_than_random
+from kerasrl.training.fine_tuning import NETWORK_SETTINGS, model_of
 from kerasrl.training.fingerprint import Fingerprint
 from kerasrl.training.parts import build_part
 from kerasrl.training.request import Experiment
@@ -73,8 +76,10 @@ class Run:
         self._own_parts = {k: build_part(k, x, self.settings) for k, x in experiment.parts.items()}
         has_lr = getattr(self.settings, "lr", None) is not None
         self._fingerprint = Fingerprint(self.spec, self._own_parts, has_lr)
+        self._builder: NetworkBuilder | None = None
         self._parts: dict[str, Any] = {}
         self._loggers: list[Logger] = []
+        self._has_trained = self._met_criterion = False
         self._saved_step, self._is_saved, self._has_news = 0, False, False
 
     @property
@@ -111,10 +116,14 @@ class Run:
             initialization: How weights start: glorot, orthogonal or fan_in.
             examples: Observations to scale the inputs by, in place of random play.
         """
-        settings, torso = self.settings, self.part("network")
-        return NetworkBuilder(
-            self.env_factory, settings, settings.seed, initialization, torso, examples
+        settings, torso, source = self.settings, self.part("network"), self._experiment.init_from
+        source = None if source is None else model_of(source)
+        if torso is not None:
+            warn_of_training_mode(torso)
+        self._builder = NetworkBuilder(
+            self.env_factory, settings, settings.seed, initialization, torso, examples, source
         )
+        return self._builder
 
     def part(self, name: str) -> Any:
         """Returns the user's own part of this name, else the built-in one chosen, else None."""
@@ -132,7 +141,17 @@ class Run:
                 `policy_model()`. It shares the weights that are trained.
             **info: Entries of `policy.json`, such as `eval_epsilon` and `eval_sample`.
         """
-        return Policy(model, policy_info(self._experiment.agent, self.env_factory, model) | info)
+        if self._builder and not self._builder.is_initialized:  # an agent's own kind of network
+            self._builder.initialize(lambda: model)
+        elif not self._builder and self._experiment.init_from is not None:
+            copy_weights(model_of(self._experiment.init_from), model)
+        stored = self._experiment.to_json()
+        info["network"] = {name: stored[name] for name in NETWORK_SETTINGS if name in stored}
+        if stored.get("normalize_rewards") and "support" in info.get("constants", ()):
+            info["unscaled_support"] = info["constants"]["support"]
+        policy = Policy(model, policy_info(self._experiment.agent, self.env_factory, model) | info)
+        policy.env_factory = self._experiment.eval_factory
+        return policy
 
     def saved_state(self, part: str) -> State | None:
         """Returns, before `start`, what the checkpoint holds for a part, if there is one."""
@@ -184,13 +203,17 @@ class Run:
         """
         progress, numbers = self.progress, {name: float(x) for name, x in metrics.items()}
         require_finite(numbers, progress.step)
+        numbers |= progress.logged
+        progress.logged = {}
         progress.step += steps
         progress.seconds = time.monotonic() - self._clock_zero
         progress.games = list(episodes)
         progress.episodes += len(progress.games)
         progress.recent_scores.extend(episode.score for episode in progress.games)
         progress.metrics.update(numbers)
-        self._is_saved, self._has_news = False, True
+        for episode in progress.games:
+            progress.metrics.update({f"info/{key}": x for key, x in episode.info.items()})
+        self._is_saved, self._has_news, self._has_trained = False, True, True
         for logger in self._loggers:
             logger.on_report(progress, numbers)
 
@@ -204,6 +227,7 @@ class Run:
         if self._signals.received or self.step >= self.settings.num_steps:
             return False
         if self._stopping_criterion and self._stopping_criterion(self.progress):
+            self._met_criterion = True
             return False
         if periods_between(self._saved_step, self.step, self.settings.save_freq):
             self._save(must_succeed=False)
@@ -245,9 +269,10 @@ class Run:
 
     def _try_what_comes_later(self) -> None:
         """Tries now what would otherwise fail only after training."""
-        if self.settings.eval_freq:
+        factory = self._experiment.eval_factory
+        if self.settings.eval_freq and (factory is self.env_factory or factory.can_copy()):
             with self._waiting("Trying the environments for evaluation"):
-                self.env_factory.require_envs(envs_for(self.settings.eval_episodes))
+                factory.require_envs(envs_for(self.settings.eval_episodes))
         if self._own_parts.keys() & {"network", "head"} or self._experiment.is_users_agent:
             examples = example_observations(self.spec)
             check_saving(self.progress.policy, examples, will_be_saved=bool(self._store))
@@ -282,6 +307,8 @@ class Run:
                 self._save_policy()
             raise
         self._save_policy()
+        if self._is_finished and self._has_trained and not self._met_criterion:
+            warn_if_no_better_than_random(self._experiment, self.progress)
         if self._is_finished and self._manifest and self.step == self._manifest["step"]:
             warn(
                 f"The run in {self.settings.save_dir} is finished, at step {self.step:,}, so "

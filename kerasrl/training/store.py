@@ -35,7 +35,7 @@ class Store:
     def loggers(self) -> dict[str, Logger]:
         """Returns the loggers that write in the folder, by their names in a checkpoint."""
         settings, folder = self._settings, self.folder
-        episodes = EpisodeLogger(folder.episodes, settings.levels)
+        episodes = EpisodeLogger(folder.episodes, settings.levels, settings.log_info or ())
         scores = EvaluationLogger(folder.scores, settings.levels)
         title = f"{self._stored['agent'].upper()} on {settings.env}, seed {settings.seed}"
         return {

@@ -44,6 +44,8 @@ class Overlay:
             raise InputError(
                 "--overlay distribution needs a categorical or quantile head. Use --overlay values."
             )
+        if not {"q_values", "logits"} & set(outputs):
+            raise InputError("--overlay draws discrete actions, and this policy's are continuous.")
         self._kind, self._labels = kind, info["action_meanings"]
         self._font = ImageFont.load_default(10)
         self._low = self._high = 0.0
@@ -83,7 +85,8 @@ class Overlay:
 
     def _values(self) -> tuple[str, np.ndarray]:
         if "q_values" in self._outputs:
-            return "Q-value", self._outputs["q_values"][0]
+            values = self._outputs["q_values"][0]
+            return "Q-value", np.maximum(values, values[values > -1e29].min())  # forbidden ones
         odds = np.exp(self._outputs["logits"][0] - self._outputs["logits"].max())
         return "probability", odds / odds.sum()
 

@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 from kerasrl import losses
+from kerasrl.actions import DiscreteActions
 from kerasrl.networks.distributions import Categorical
-from kerasrl.specs import DiscreteActions
 
 LOGITS = tf.math.log([[1.0, 1, 2], [1, 1, 1]])
 

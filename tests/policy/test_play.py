@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from kerasrl.actions import DiscreteActions
 from kerasrl.networks.distributions import Categorical
 from kerasrl.policy.evaluation import Evaluation
 from kerasrl.policy.play import envs_for, play
-from kerasrl.specs import DiscreteActions
 from tests.support.envs import Recall, Treadmill, envs_of
 
 

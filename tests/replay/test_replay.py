@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kerasrl.actions import DiscreteActions
 from kerasrl.envs.backend import BackendStep
 from kerasrl.envs.batched import BatchedEnv
 from kerasrl.replay.prioritized import PrioritizedReplayBuffer
 from kerasrl.replay.uniform import ReplayBuffer
-from kerasrl.specs import DiscreteActions, EnvSpec
+from kerasrl.specs import EnvSpec
 
 GOES_ON, LIFE_LOST, TERMINATED, TRUNCATED = range(4)
 

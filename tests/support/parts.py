@@ -25,7 +25,7 @@ def actor_critic(agent, env="CartPole-v1", **settings):
     """Returns a network, and the run that it was built for."""
     run = Run(experiment_of(agent, env, **settings))
     builder = run.network_builder(run.settings.initialization)
-    return ActorCritic(builder, run.settings.lstm_units), run
+    return ActorCritic(builder, run.settings.lstm_units, run.settings.shared_torso), run
 
 
 def collector_of(network, run):

@@ -14,7 +14,9 @@ UPDATES_BETWEEN_KL = 50
 
 
 def train(settings: A2CSettings, run: Run) -> None:
-    network = ActorCritic(run.network_builder(settings.initialization), settings.lstm_units)
+    network = ActorCritic(
+        run.network_builder(settings.initialization), settings.lstm_units, settings.shared_torso
+    )
     loss, rng = A2CLoss(settings.value_coef, settings.entropy_coef), run.rng("learner")
     rmsprop = RMSProp(
         network.weights, settings.rmsprop_decay, settings.rmsprop_epsilon, settings.rmsprop_style

@@ -34,6 +34,7 @@ class LocalLearner:
         weights = self._network.weights
         parts = tf.split(flat, [weight.shape.num_elements() for weight in weights])
         assign(weights, [tf.reshape(p, w.shape) for p, w in zip(parts, weights, strict=True)])
+        self._network.torso.constrain(weights)
 
     def _gradient_graph(self, *columns: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
         weights = self._network.weights

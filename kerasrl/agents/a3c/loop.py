@@ -9,9 +9,11 @@ from kerasrl.agents.a3c.learner import make_learner
 from kerasrl.agents.a3c.pool import WorkerPool
 from kerasrl.agents.a3c.shared import SharedParameters, flatten
 from kerasrl.agents.a3c.worker import Start
+from kerasrl.agents.actor_critic.collector import VALUE_RANGE
 from kerasrl.compute.variables import values_of
 from kerasrl.config.actor_critic import A3CSettings
 from kerasrl.networks.actor_critic import ActorCritic
+from kerasrl.networks.normalizer import Normalizer
 from kerasrl.state import State
 from kerasrl.training.run import Run
 
@@ -23,10 +25,15 @@ class Snapshot:
 
     def __init__(self, settings: A3CSettings, network: ActorCritic) -> None:
         self.network, self._learner = network, make_learner(settings, network)
+        self._normalizer = Normalizer(
+            network.torso, network.value_scale, settings.gamma, VALUE_RANGE
+        )
         self._mean_squares = np.zeros_like(flatten(values_of(self.network.weights)))
 
     def share(self, num_workers: int, step: int) -> SharedParameters:
-        shared = SharedParameters(len(self._mean_squares), num_workers)
+        shared = SharedParameters(
+            len(self._mean_squares), num_workers, self._normalizer.statistics.tolist()
+        )
         shared.weights[:] = flatten(values_of(self.network.weights))
         shared.mean_squares[:] = self._mean_squares
         shared.count(-1, step)
@@ -35,17 +42,27 @@ class Snapshot:
     def take(self, shared: SharedParameters) -> None:
         self._learner.load(shared.weights)
         self._mean_squares = shared.mean_squares.copy()
+        self._normalizer.statistics = shared.statistics.copy()
+        self._normalizer.publish()
 
     def get_state(self) -> State:
-        return {"network": self.network.get_state(), "mean_squares": self._mean_squares}
+        return {
+            "network": self.network.get_state(),
+            "mean_squares": self._mean_squares,
+            "normalizer": self._normalizer.get_state(),
+        }
 
     def set_state(self, state: State) -> None:
         self.network.set_state(state["network"])
         self._mean_squares = state["mean_squares"]
+        if "normalizer" in state:
+            self._normalizer.set_state(state["normalizer"])
 
 
 def train(settings: A3CSettings, run: Run) -> None:
-    network = ActorCritic(run.network_builder(settings.initialization), settings.lstm_units)
+    network = ActorCritic(
+        run.network_builder(settings.initialization), settings.lstm_units, settings.shared_torso
+    )
     model, job = Snapshot(settings, network), Job(settings, run.env_factory, run.part("network"))
     run.start(
         run.make_policy(network.policy_model(), eval_sample=settings.eval_sample), model=model

@@ -9,7 +9,8 @@ import numpy as np
 class SharedParameters:
     """The memory has no name in the system, so it is freed with the last process that maps it."""
 
-    def __init__(self, size: int, num_workers: int) -> None:
+    def __init__(self, size: int, num_workers: int, statistics: Sequence[float] = (0,)) -> None:
+        self._statistics = multiprocessing.sharedctypes.RawArray("d", statistics)
         self._floats = multiprocessing.sharedctypes.RawArray("f", 2 * size)
         self._counts = multiprocessing.sharedctypes.RawArray("q", num_workers + 1)
 
@@ -22,6 +23,11 @@ class SharedParameters:
     def mean_squares(self) -> np.ndarray:
         squares: np.ndarray = np.ctypeslib.as_array(self._floats).reshape(2, -1)[1]
         return squares
+
+    @property
+    def statistics(self) -> np.ndarray:
+        """A `Normalizer`'s. An update that is lost in a race does no harm to a running mean."""
+        return np.ctypeslib.as_array(self._statistics)
 
     @property
     def step(self) -> int:

@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from kerasrl.agents.a3c.job import Job
-from kerasrl.agents.a3c.shared import SharedParameters
+from kerasrl.agents.a3c.shared import SharedParameters, flatten
 from kerasrl.compute.startup import start_tensorflow
 from kerasrl.config.actor_critic import A3CSettings
 from kerasrl.envs.factory import EnvFactory
@@ -54,13 +54,14 @@ def _learn(
     from kerasrl.agents.a3c.learner import make_learner
     from kerasrl.agents.actor_critic.collector import RolloutCollector
     from kerasrl.compute.graphs import xla_allowed
+    from kerasrl.compute.variables import values_of
     from kerasrl.networks.actor_critic import ActorCritic
     from kerasrl.networks.builder import NetworkBuilder
 
     cleanup.enter_context(xla_allowed(settings.xla))
     env_factory, torso = job.unpack()
     builder = NetworkBuilder(env_factory, settings, settings.seed, settings.initialization, torso)
-    network = ActorCritic(builder, settings.lstm_units)
+    network = ActorCritic(builder, settings.lstm_units, settings.shared_torso)
     network.set_state(start.network)
     # The step is in the seed so that a resumed or replaced worker plays new episodes.
     rng = generator(settings.seed, "worker", index, shared.steps_of(-1) + shared.steps_of(index))
@@ -74,6 +75,8 @@ def _learn(
         RolloutCollector(network, envs, rng, *returns),
         make_learner(settings, network),
     )
+    collector.normalizer.statistics = shared.statistics
+    collector.normalizer.publish()
     reported_at = 0.0
 
     while shared.step < settings.num_steps and not parent.poll():
@@ -84,6 +87,9 @@ def _learn(
         require_finite(metrics, step)
         learning_rate = settings.lr(step)
         shared.apply(gradient, learning_rate, settings.rmsprop_decay, settings.rmsprop_epsilon)
+        if network.torso.has_constraints:
+            learner.load(shared.weights)
+            shared.weights[:] = flatten(values_of(network.weights))
 
         if episodes or time.monotonic() - reported_at > REPORT_SECONDS:
             metrics |= {

@@ -5,8 +5,11 @@ import numpy as np
 from kerasrl.compute.graphs import Compiled
 from kerasrl.envs.batched import BatchedEnv, Episode
 from kerasrl.networks.actor_critic import ActorCritic
+from kerasrl.networks.normalizer import Normalizer
 from kerasrl.replay.rollout import Rollout, generalized_advantages
 from kerasrl.state import State
+
+VALUE_RANGE = 3.0  # what the largest return is, once rewards are normalized
 
 
 class RolloutCollector:
@@ -21,6 +24,7 @@ class RolloutCollector:
         gamma: float,
         gae_lambda: float,
     ) -> None:
+        self.normalizer = Normalizer(network.torso, network.value_scale, gamma, VALUE_RANGE)
         self._envs, self._rng, self._distribution = envs, rng, network.distribution
         self._length, self._discounts = rollout_steps, {"gamma": gamma, "gae_lambda": gae_lambda}
         xla = network.torso.acts_best_in_xla(envs.num_envs)
@@ -41,6 +45,7 @@ class RolloutCollector:
             self._state = next_state * ~step.ended[:, None]
             signal = (step.rewards, step.terminals)
             rows.append((observations, state, step.ended, actions, parameters, values, *signal))
+            self.normalizer.observe_rewards(*signal)
             episodes += step.episodes
         observations, states, ended, actions, parameters, values, rewards, terminals = (
             np.stack(column, axis=1) for column in zip(*rows, strict=True)
@@ -51,6 +56,10 @@ class RolloutCollector:
         )
         for t, last_values in cut_off_values.items():
             next_values[:, t] = np.where(ended[:, t], last_values, next_values[:, t])
+        if self.normalizer.is_active:
+            self.normalizer.observe(observations.reshape(-1, *observations.shape[2:]))
+            self.normalizer.publish()
+            rewards = rewards / self.normalizer.scale
         advantages = generalized_advantages(
             rewards, values, next_values, terminals, ended, **self._discounts
         )
@@ -62,10 +71,13 @@ class RolloutCollector:
         return {
             "envs": self._envs.get_state(),
             "state": self._state,
+            "normalizer": self.normalizer.get_state(),
             "rng": self._rng.bit_generator.state,
         }
 
     def set_state(self, state: State) -> None:
         self._envs.set_state(state["envs"])
+        if "normalizer" in state:
+            self.normalizer.set_state(state["normalizer"])
         self._state = state["state"] * (not self._envs.restarted)
         self._rng.bit_generator.state = state["rng"]

@@ -59,6 +59,7 @@ class ActorCriticLearner:
         norm = tf.linalg.global_norm(gradients)
         gradients = clipped(gradients, norm, self._max_grad_norm)
         self._optimizer.apply(gradients, scheduled["learning_rate"])
+        self.network.torso.constrain(self.network.weights)
         return metrics | {"gradient_norm": norm}
 
     def _divergence_graph(self, *columns: tf.Tensor) -> tf.Tensor:

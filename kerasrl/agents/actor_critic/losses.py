@@ -43,8 +43,10 @@ class A2CLoss:
             return total, tf.nest.map_structure(tf.stop_gradient, means)
 
         with tf.GradientTape() as tape:
-            outputs = network.unroll(batch.observations, batch.states[:, 0], batch.ended)
+            with network.torso.recording_penalties() as penalties:
+                outputs = network.unroll(batch.observations, batch.states[:, 0], batch.ended)
             total, metrics = xla_island(loss)(*outputs)
+            total = tf.add_n([total, *penalties])
         return tape.gradient(total, network.weights, unconnected_gradients="zero"), metrics
 
     def _policy_terms(self, log_probs: tf.Tensor, batch: Rollout, scheduled: Tensors) -> Tensors:

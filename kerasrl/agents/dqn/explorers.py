@@ -7,6 +7,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.actions import BoxActions
 from kerasrl.compute.graphs import Compiled
 from kerasrl.compute.variables import assign, copies_of
 from kerasrl.envs.batched import TimeStep
@@ -15,6 +16,7 @@ from kerasrl.networks.distributions import distribution_for
 from kerasrl.networks.network import Weights
 from kerasrl.networks.q_network import QNetwork
 from kerasrl.schedules import Schedule, periods_between
+from kerasrl.specs import where_rows
 from kerasrl.state import Stateful
 
 
@@ -47,9 +49,14 @@ class Explorer(Stateful, abc.ABC):
         return None
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
-        """Returns the online network's values, [B, A]. Noisy layers get fresh noise."""
+        """Returns the online network's values, [B, A]. Those of forbidden actions are -1e30."""
         seed = [self._draw_seed()] if self._is_noisy else []
         return np.asarray(self._q_values_for_size(len(observations))(observations, *seed))
+
+    def greedy(self, observations: np.ndarray) -> np.ndarray:
+        """Returns the best allowed actions."""
+        assert not isinstance(self.spec.actions, BoxActions)
+        return self.spec.actions.best(self.q_values(observations))
 
     def _acting_weights(self, network: QNetwork) -> Weights:
         return network.weights
@@ -83,7 +90,11 @@ class EpsilonGreedy(Explorer):
         self._epsilon = epsilon
         chances = 1 / np.arange(1, repeats + 1) ** 2
         self._duration_cdf = chances.cumsum() / chances.sum()
-        self.held, self.steps_left = np.zeros(num_envs, np.int64), np.zeros(num_envs, np.int64)
+        self.steps_left = np.zeros(num_envs, np.int64)
+
+    def attach(self, network: QNetwork, rng: np.random.Generator) -> None:
+        super().attach(network, rng)
+        self.held = np.zeros((len(self.steps_left), *self.spec.actions.shape), np.int64)
 
     def act(self, observations: np.ndarray, step: int) -> np.ndarray:
         return self._act(observations, self._epsilon(step))
@@ -94,15 +105,17 @@ class EpsilonGreedy(Explorer):
         return {"exploration": self._epsilon(step)}
 
     def _act(self, observations: np.ndarray, epsilon: float) -> np.ndarray:
+        if self.spec.has_mask:
+            self.steps_left *= self.spec.allows(observations, self.held)
         starts = (self.rng.random(len(observations)) < epsilon) & (self.steps_left == 0)
         if count := int(np.count_nonzero(starts)):
-            self.held[starts] = self.spec.actions.sample(self.rng, count)
+            self.held[starts] = self.spec.random_actions(observations[starts], self.rng)
             self.steps_left[starts] = 1 + self._duration_cdf.searchsorted(self.rng.random(count))
         explores = self.steps_left > 0
         self.steps_left -= explores
         if explores.all():
             return self.held.copy()
-        return np.where(explores, self.held, self.q_values(observations).argmax(axis=1))
+        return where_rows(explores, self.held, self.greedy(observations))
 
 
 class ParameterNoise(EpsilonGreedy):

@@ -1,6 +1,7 @@
 """The update of a Q-network and of its target."""
 
 import functools
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import tensorflow as tf
 
 from kerasrl.agents.dqn.losses import Loss, Predictions
 from kerasrl.agents.off_policy import Update
-from kerasrl.compute.graphs import Compiled, finished, xla_island
+from kerasrl.compute.graphs import Compiled, as_tensors, finished, xla_island
 from kerasrl.compute.optimizers import Optimizer, clipped
 from kerasrl.compute.variables import assign, copies_of, move_towards, values_of
 from kerasrl.errors import InputError
@@ -20,6 +21,7 @@ from kerasrl.schedules import Schedule, periods_between
 from kerasrl.state import State, restore_variables, values_by_name
 from kerasrl.training.checks import require_finite
 
+FIRST_WATCHED, WATCH_PERIOD = 20, 250
 _METRICS = ("loss", "gradient_norm", "mean_q")
 
 
@@ -33,6 +35,8 @@ class _Pending(NamedTuple):
 
 class QLearner:
     """Trains a Q-network. The keyword arguments are DQN's settings of the same names."""
+
+    value_range = 10.0
 
     def __init__(
         self,
@@ -49,7 +53,7 @@ class QLearner:
         random_shift: Schedule,
         overlap: bool,
     ) -> None:
-        self.network, self.model = network, network.model
+        self.network, self.model, self.value_scale = network, network.model, network.value_scale
         self.target = copies_of(network.weights, "target")
         self._loss, self._optimizer, self._rng = loss, optimizer, rng
         self._learning_rate, self._max_grad_norm = learning_rate, max_grad_norm
@@ -57,6 +61,7 @@ class QLearner:
         self._average_updates, self._shift, self._overlap = average_updates, random_shift, overlap
         self._updates, self._metric_names = 0, list(_METRICS)
         self._pending: _Pending | None = None
+        self.watch: Callable[[Batch], None] | None = None  # sees a batch now and then
         self._gradients_for_shift = functools.cache(self._compile_gradients)
         self._apply = Compiled(self._apply_graph, xla=True)
         self._copy_to_target = Compiled(lambda: assign(self.target, network.weights), xla=False)
@@ -68,6 +73,8 @@ class QLearner:
         and returns its result. Weights never change in the background, so runs stay repeatable.
         """
         earlier = self._finish()
+        if self.watch and self._updates % WATCH_PERIOD == FIRST_WATCHED:
+            self.watch(batch)
         seeds = self._rng.integers(2**31, size=(3, 2), dtype=np.int32)
         gradients = self._gradients_for_shift(round(self._shift(step)))
         results = gradients.start(*batch, seeds, in_background=self._overlap)
@@ -78,13 +85,16 @@ class QLearner:
         """Traces the loss without running it, so that a fault in it shows before training."""
         inputs = [*batch, np.zeros((3, 2), np.int32)]
         graph = tf.function(lambda *x: self._gradients_graph(0, *x), autograph=False)
-        graph.get_concrete_function(*map(tf.convert_to_tensor, inputs))
+        graph.get_concrete_function(*map(as_tensors, inputs))
 
     def update_target(self, before: int, after: int) -> None:
         if periods_between(before, after, self._target_update_freq):
-            if self._pending:
-                self._pending.results.result()  # it reads the target
+            self.wait()
             self._copy_to_target()
+
+    def wait(self) -> None:
+        if self._pending:
+            self._pending.results.result()
 
     def get_state(self) -> State:
         pending = self._pending and self._pending._asdict()
@@ -144,12 +154,15 @@ class QLearner:
         batch = Batch(*inputs[:-1])
         predictions = Predictions(self.network, self.target, batch, inputs[-1], shift)
         with tf.GradientTape() as tape:
+            with self.model.recording_penalties() as penalties:
+                _ = predictions.q_tm1
             loss, priorities, metrics = self._objective(predictions, batch)
             if self._loss.is_built_in and self.network.is_built_in:
                 # The forward passes now exist, so only the loss's own ops go into the island.
                 loss, priorities, metrics = xla_island(
                     lambda: self._objective(predictions, batch)
                 )()
+            loss = tf.add_n([loss, *penalties])
         gradients = tape.gradient(loss, self.network.weights, unconnected_gradients="zero")
         standard = {"loss": loss, "gradient_norm": tf.linalg.global_norm(gradients)}
         metrics = standard | {name: x for name, x in metrics.items() if name not in standard}
@@ -159,7 +172,8 @@ class QLearner:
     def _objective(
         self, predictions: Predictions, batch: Batch
     ) -> tuple[tf.Tensor, tf.Tensor, dict[str, tf.Tensor]]:
-        head = self.network.head
+        head, weights = self.network.adapter, batch.weights
+        batch = head.adapt_batch(batch)
         losses, priorities, metrics = self._loss(head, predictions, batch)
         if not losses.shape == priorities.shape == batch.weights.shape:
             raise InputError(
@@ -171,12 +185,14 @@ class QLearner:
             name: tf.stop_gradient(tf.reduce_mean(tf.cast(value, tf.float32)))
             for name, value in ({"mean_q": q_taken} | metrics).items()
         }
-        return tf.reduce_mean(batch.weights * losses), tf.stop_gradient(priorities), means
+        losses, priorities = map(head.mean_over_branches, (losses, priorities))
+        return tf.reduce_mean(weights * losses), tf.stop_gradient(priorities), means
 
     def _apply_graph(self, scheduled: tf.Tensor, metrics: tf.Tensor, *gradients: tf.Tensor) -> None:
         learning_rate, fraction = tf.unstack(scheduled)
         norm = metrics[_METRICS.index("gradient_norm")]
         self._optimizer.apply(clipped(gradients, norm, self._max_grad_norm), learning_rate)
+        self.model.constrain(self.network.weights)
         self.network.update_average(fraction)
         if self._target_tau:
             move_towards(self.target, self.network.weights, self._target_tau)

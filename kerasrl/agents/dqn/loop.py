@@ -7,14 +7,18 @@ import numpy as np
 from kerasrl.agents.dqn.explorers import Boltzmann, EpsilonGreedy, Explorer, ParameterNoise
 from kerasrl.agents.dqn.learner import QLearner
 from kerasrl.agents.dqn.losses import AdvantageLearning, Conservative, Loss, Munchausen, QLearning
+from kerasrl.agents.dqn.saturation import SaturationWatch
 from kerasrl.agents.off_policy import train_offline, train_online
 from kerasrl.compute.optimizers import Adam, KerasOptimizer, Optimizer
 from kerasrl.config.dqn import DQNSettings
+from kerasrl.networks.heads import WideCategoricalHead
 from kerasrl.networks.inputs import example_observations
 from kerasrl.networks.q_network import QNetwork
 from kerasrl.policy.policy import Policy
 from kerasrl.replay.uniform import Batch
 from kerasrl.training.run import Run
+
+SUPPORT_MARGIN = 1.5  # how far the support reaches beyond the largest return so far
 
 
 def train(settings: DQNSettings, run: Run) -> None:
@@ -30,9 +34,12 @@ def train(settings: DQNSettings, run: Run) -> None:
 def build(
     settings: DQNSettings, run: Run, examples: np.ndarray | None = None
 ) -> tuple[QLearner, Policy]:
+    head = run.part("head")
+    if settings.head == "categorical" and settings.normalize_rewards:
+        head = WideCategoricalHead(settings.nb_atoms, SUPPORT_MARGIN * QLearner.value_range)
     network = QNetwork(
         run.network_builder("fan_in" if settings.noisy else "glorot", examples),
-        run.part("head"),
+        head,
         dueling=settings.dueling,
         shared_streams=settings.shared_streams,
         noisy=settings.noisy,
@@ -58,11 +65,12 @@ def build(
     )
     if run.part("loss") or not network.is_built_in:
         observations = example_observations(run.spec)
-        actions, ones = (
-            np.zeros(len(observations), np.int32),
-            np.ones(len(observations), np.float32),
-        )
+        actions = np.zeros((len(observations), *run.spec.actions.shape), np.int32)
+        ones = np.ones(len(observations), np.float32)
         learner.check(Batch(observations, actions, ones, ones, observations, ones))
+    is_fixed = settings.head == "categorical" and not settings.normalize_rewards
+    if is_fixed and (not settings.clip_rewards or {"vmin", "vmax"} & {*settings.given}):
+        learner.watch = SaturationWatch(network, head)
     about = {"constants": network.head.constants(), "eval_epsilon": settings.eval_epsilon}
     return learner, run.make_policy(network.policy_model(), **about)
 

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+from typing import Any
 
 import tensorflow as tf
 
@@ -35,12 +36,12 @@ class Predictions:
     @functools.cached_property
     def q_tm1(self) -> tf.Tensor:
         """The online network on `observations`. Only this one has a gradient."""
-        return self.network(self._batch.observations, None, self._seeds[2], self._shift)
+        return self._outputs(self._batch.observations, None, self._seeds[2], self._shift)
 
     @functools.cached_property
     def q_t(self) -> tf.Tensor:
         """The online network on `next_observations`."""
-        return tf.stop_gradient(self.network(self._batch.next_observations, None, self._seeds[1]))
+        return tf.stop_gradient(self._outputs(self._batch.next_observations, None, self._seeds[1]))
 
     @functools.cached_property
     def target_q_tm1(self) -> tf.Tensor:
@@ -57,7 +58,12 @@ class Predictions:
         return self._seeds[0] ^ [0, 2]
 
     def _target(self, observations: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        return tf.stop_gradient(self.network(observations, self.target_weights, seed))
+        return tf.stop_gradient(self._outputs(observations, self.target_weights, seed))
+
+    def _outputs(self, observations: tf.Tensor, *arguments: Any) -> tf.Tensor:
+        return self.network.adapter.adapt_outputs(
+            self.network(observations, *arguments), observations
+        )
 
 
 class Loss(Stateful, abc.ABC):

@@ -11,7 +11,9 @@ from kerasrl.training.run import Run
 
 
 def train(settings: PPOSettings, run: Run) -> None:
-    network = ActorCritic(run.network_builder(settings.initialization), settings.lstm_units)
+    network = ActorCritic(
+        run.network_builder(settings.initialization), settings.lstm_units, settings.shared_torso
+    )
     loss = PPOLoss(settings.value_coef, settings.entropy_coef, settings.clip)
     adam, rng = Adam(network.weights, settings.adam_epsilon), run.rng("learner")
     learner = ActorCriticLearner(network, loss, adam, rng, settings.lr, settings.max_grad_norm)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasrl.actions import DiscreteActions
 from kerasrl.config.environment import NUM_LEVELS, EnvSettings
 from kerasrl.config.layers import Layer
 from kerasrl.envs.atari.ale import AleBackend, action_meanings
@@ -15,7 +16,7 @@ from kerasrl.envs.backend import FRAME_SKIP, Backend, Camera
 from kerasrl.envs.batched import BatchedEnv
 from kerasrl.envs.factory import EnvFactory
 from kerasrl.errors import InputError
-from kerasrl.specs import DiscreteActions, EnvSpec
+from kerasrl.specs import EnvSpec
 
 
 class AtariFactory(EnvFactory):
@@ -88,7 +89,8 @@ class AtariFactory(EnvFactory):
         )
 
     def protocol(self) -> dict[str, Any]:
-        return self.settings.values() | {
+        unused = ("env_kwargs", "wrapper", "action_masks", "log_info")
+        return {k: x for k, x in self.settings.values().items() if k not in unused} | {
             "env": f"ALE/{self.settings.env}-v5",
             "screen_size": self.settings.screen_size
             if self.settings.obs_type == "pixels"

@@ -1,44 +1,22 @@
-"""Any Gymnasium environment with discrete actions."""
+"""Steps Gymnasium environments, one after another."""
 
+import collections
 import contextlib
-import math
+import numbers
+import statistics
+from collections.abc import Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from kerasrl.envs.action_log import ActionLog
-from kerasrl.envs.backend import Camera
+from kerasrl.envs.backend import BackendStep, Camera
 from kerasrl.envs.factory import Env
+from kerasrl.envs.gym.observations import read_frame, read_reward
 from kerasrl.envs.serial import SerialBackend
-from kerasrl.errors import InputError, TrainingError
-from kerasrl.specs import DiscreteActions, EnvSpec, cast_without_loss
+from kerasrl.errors import TrainingError, warn_once
+from kerasrl.specs import EnvSpec
 from kerasrl.state import State
-
-
-def spec_of(env: Env, name: str, frame_stack: int) -> EnvSpec:
-    actions, seen = env.action_space, env.observation_space
-    if not isinstance(actions, gym.spaces.Discrete):
-        kind = "continuous " if isinstance(actions, gym.spaces.Box) else ""
-        raise InputError(
-            f"{name} has the {kind}actions {actions}, and kerasrl needs Discrete ones. "
-            "Choose another environment, or wrap this one in gymnasium.wrappers.DiscretizeAction."
-        )
-    common: dict[str, Any] = {
-        "actions": DiscreteActions(int(actions.n), int(actions.start)),
-        "stack": frame_stack if frame_stack > 1 else 0,
-    }
-    if isinstance(seen, gym.spaces.Discrete):
-        states = range(int(seen.start), int(seen.start + seen.n))
-        return EnvSpec("discrete", (), "int64", states=states, **common)
-    if not isinstance(seen, gym.spaces.Box | gym.spaces.MultiBinary | gym.spaces.MultiDiscrete):
-        raise InputError(
-            f"{name} has {type(seen).__name__} observations, and kerasrl needs an array or a "
-            "Discrete. Wrap it in gymnasium.wrappers.FlattenObservation and pass it to learn()."
-        )
-    shape = tuple(int(side) for side in seen.shape)
-    is_image = len(shape) in (2, 3) and sorted(shape)[-2] >= 20
-    return EnvSpec("image" if is_image else "vector", shape, np.dtype(seen.dtype).name, **common)
 
 
 class GymBackend(SerialBackend):
@@ -51,15 +29,24 @@ class GymBackend(SerialBackend):
         max_episode_steps: int,
         rng: np.random.Generator,
         camera: Camera | None,
+        log_info: Sequence[str] = (),
     ) -> None:
         super().__init__(spec, len(envs), camera)
         self._envs, self._max_episode_steps = envs, max_episode_steps
         self.cleanup = contextlib.ExitStack()  # what `close` does
-        self._action_log = ActionLog(len(envs), rng)
+        self._action_log = ActionLog(len(envs), rng, spec.actions.dtype)
+        self._log_info, self._found_info = log_info, set[str]()
+        self._info_values = [collections.defaultdict[str, list[float]](list) for _ in envs]
+        self._episode_infos: dict[int, dict[str, float]] = {}
 
     def send(self, actions: np.ndarray) -> None:
         super().send(actions)
         self._action_log.record(actions)
+
+    def receive(self) -> BackendStep:
+        self._episode_infos = {}
+        step = super().receive()
+        return step._replace(infos=self._episode_infos) if self._episode_infos else step
 
     def get_state(self) -> State:
         return self._action_log.get_state()
@@ -87,51 +74,36 @@ class GymBackend(SerialBackend):
         if self._camera and index == 0:
             self._camera.show(self._envs[0].render)
         too_long = len(self._action_log.actions[index]) >= self._max_episode_steps
+        if self._log_info and (terminated or truncated or too_long):
+            self._episode_infos[index] = self._mean_info(index)
         return frame, reward, terminated, truncated or too_long
 
     def _reset(self, index: int, seed: int) -> np.ndarray:
         try:
-            observation, _ = self._envs[index].reset(seed=seed)
+            observation, info = self._envs[index].reset(seed=seed)
         except Exception as error:
             raise TrainingError(f"The environment's reset() failed: {error!r}.") from error
-        return self._checked(observation)
+        self._info_values[index].clear()
+        return read_frame(self._spec, self._envs[index], observation, info, False)
 
     def _step(self, index: int, action: Any) -> tuple[np.ndarray, float, bool, bool]:
         try:
             result = self._envs[index].step(self._spec.actions.to_env(action))
-            observation, reward, terminated, truncated, _ = result
+            observation, reward, terminated, truncated, info = result
         except Exception as error:
             raise TrainingError(f"The environment's step() failed: {error!r}.") from error
-        return self._checked(observation), _as_reward(reward), bool(terminated), bool(truncated)
+        for key in self._log_info:
+            if isinstance(value := info.get(key), numbers.Real | np.bool_) and np.isfinite(
+                float(value)
+            ):
+                self._info_values[index][key].append(float(value))
+        frame = read_frame(
+            self._spec, self._envs[index], observation, info, terminated or truncated
+        )
+        return frame, read_reward(reward), bool(terminated), bool(truncated)
 
-    def _checked(self, observation: Any) -> np.ndarray:
-        frame, spec = np.asarray(observation), self._spec
-        if frame.shape != spec.frame_shape or frame.dtype.kind not in "biuf":
-            raise TrainingError(
-                f"The environment returned an observation of shape {frame.shape} and type "
-                f"{frame.dtype}, but its observation space has shape {spec.frame_shape}."
-            )
-        if frame.dtype.kind == "f" and not np.isfinite(frame).all():
-            raise TrainingError("The environment returned a non-finite (NaN or inf) observation.")
-        if (cast := cast_without_loss(frame, spec.dtype)) is None:
-            raise TrainingError(
-                f"The environment returned {frame.dtype} values from {frame.min():g} to "
-                f"{frame.max():g}, which the {spec.dtype} of its observation space cannot hold. "
-                "Correct the space's dtype, or the observations."
-            )
-        if spec.states and int(cast) not in spec.states:
-            raise TrainingError(f"The environment returned the state {frame}, outside its space.")
-        return cast
-
-
-def _as_reward(returned: Any) -> float:
-    """Takes any one number, even inside an array or a list."""
-    try:
-        reward = returned if type(returned) is float else float(np.asarray(returned).item())
-    except (TypeError, ValueError):
-        raise TrainingError(
-            f"The environment returned the reward {returned!r:.80}, which is not one number."
-        ) from None
-    if not math.isfinite(reward):
-        raise TrainingError(f"The environment returned the non-finite reward {reward}.")
-    return reward
+    def _mean_info(self, index: int) -> dict[str, float]:
+        self._found_info |= self._info_values[index].keys()
+        for key in set(self._log_info) - self._found_info:
+            warn_once(f"--log-info: the info of a whole episode had no number under {key!r}.")
+        return {key: statistics.fmean(values) for key, values in self._info_values[index].items()}

@@ -1,24 +1,27 @@
 """A Gymnasium environment, given by id, as an instance or as a function."""
 
 import contextlib
-import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from kerasrl.config.environment import EnvSettings
+from kerasrl.config.environment import EnvSettings, without_secrets
 from kerasrl.config.layers import Layer
-from kerasrl.envs.atari.names import all_roms, is_atari_id, title_of
+from kerasrl.envs.atari.names import is_atari_id
 from kerasrl.envs.backend import Camera
 from kerasrl.envs.batched import BatchedEnv
 from kerasrl.envs.factory import Env, EnvFactory, EnvSource
-from kerasrl.envs.gym import wrappers
-from kerasrl.envs.gym.backend import GymBackend, spec_of
+from kerasrl.envs.gym import sources, wrappers
+from kerasrl.envs.gym.backend import GymBackend
 from kerasrl.envs.gym.copies import EnvCopier, RandomStreams
+from kerasrl.envs.gym.spaces import has_mask_key, spec_of
 from kerasrl.envs.pictures import as_rgb
-from kerasrl.errors import InputError, did_you_mean, reason_of
+from kerasrl.errors import InputError, reason_of
+from kerasrl.imports import import_name
 from kerasrl.seeding import generator
+from kerasrl.specs import EnvSpec
 
 _SAME_ENV_TWICE = (
     "The env function returned one environment twice, and this run needs several. Let it make a "
@@ -27,24 +30,58 @@ _SAME_ENV_TWICE = (
 
 
 class GymFactory(EnvFactory):
-    def __init__(self, source: EnvSource, written: Layer, defaults: Layer) -> None:
-        self._own = source if isinstance(source, gym.Env) else None
-        self._source = None if self._own else source
+    """Makes a user's environment.
+
+    Args:
+        source: A name, an environment, a vector environment, or a function that makes one.
+        written, defaults: As for `open_env`.
+        own_wrappers: Functions, in place of the setting `wrapper`.
+        may_call: Whether a name may be `module:Class`.
+    """
+
+    def __init__(
+        self,
+        source: EnvSource,
+        written: Layer,
+        defaults: Layer,
+        own_wrappers: Sequence[Any] = (),
+        may_call: bool = True,
+    ) -> None:
+        values = defaults | written
+        self._arguments = values.get("env_kwargs") or {}
+        self._wrappers = own_wrappers or [
+            import_name(x, "--wrapper") for x in values.get("wrapper") or ()
+        ]
+        if self._arguments and isinstance(source, gym.Env | gym.vector.VectorEnv):
+            raise InputError(
+                "env_kwargs are for making an environment, and this one is made already."
+            )
+        self._own = sources.wrapped(source, self._wrappers) if isinstance(source, gym.Env) else None
+        own_class = may_call and isinstance(source, str) and sources.class_named(source)
+        self._sources: list[Any] = [] if self._own else [own_class or source]
+        if isinstance(source, gym.vector.VectorEnv):
+            self._sources, self.num_envs = sources.makers_of(source), source.num_envs
         self._copier: EnvCopier | None = None
         self._in_training: Env | None = None
+        self._can_copy: bool | None = None
         probe = self._own or self._new()
         self._first: Env | None = probe.unwrapped
         self.is_custom = not isinstance(source, str) and not _is_as_registered(probe)
+        self._is_class, self.is_emulator = bool(own_class), wrappers.is_emulator(probe)
         name = probe.spec.id if probe.spec else type(probe.unwrapped).__name__
         # Stacking here instead of in the user's wrapper lets the replay keep each frame once.
-        stack, values = wrappers.stack_size_of(probe), defaults | written
+        stack = wrappers.stack_size_of(probe)
+        has_key = has_mask_key(getattr(probe, "observation_space", None))
+        values.setdefault("action_masks", has_key or probe.has_wrapper_attr("action_masks"))
         stacks_again = values.get("version") == 1 and "frame_stack" in written
         values.setdefault("frame_stack", stack)
         self._unstack = bool(stack) and values["frame_stack"] == stack and not stacks_again
         values |= {"env": source if isinstance(source, str) else name, "obs_type": None}
         self.settings = settings = EnvSettings(**values)
         self._replaces_time_limit = bool(settings.max_episode_steps) and settings.version > 1
-        self.spec = spec_of(self._unstacked(probe), settings.env, settings.frame_stack)
+        self.spec = spec_of(
+            self._unstacked(probe), settings.env, settings.frame_stack, settings.action_masks
+        )
         self.frames_per_second = probe.metadata.get("render_fps") or 30
         self._frame_protocol = wrappers.frame_protocol(probe)
         self._warnings = wrappers.wrapper_warnings(probe)
@@ -72,7 +109,9 @@ class GymFactory(EnvFactory):
             envs: list[Env] = []
             for stream in rng.spawn(num_envs):
                 is_original = training and not envs
-                env = (is_original and self._own) or self._new(filmed=bool(camera) and not envs)
+                env = (is_original and self._own) or self._new(
+                    len(envs), filmed=bool(camera) and not envs
+                )
                 if any(env.unwrapped is other.unwrapped for other in envs):
                     raise InputError(_SAME_ENV_TWICE)
                 cleanup.callback(self._release, env)
@@ -84,9 +123,12 @@ class GymFactory(EnvFactory):
                     cleanup.enter_context(wrappers.time_limit_lifted(env, limit))
                 envs.append(env)
             if training:
-                self._in_training = envs[0]
+                self._in_training, self.is_free = envs[0], False
+                cleanup.callback(setattr, self, "is_free", True)
             unstacked = [self._unstacked(env) for env in envs]
-            backend = GymBackend(unstacked, self.spec, limit, rng, camera)
+            backend = GymBackend(
+                unstacked, self.spec, limit, rng, camera, self.settings.log_info or ()
+            )
             batched = BatchedEnv(
                 backend, self.spec, num_envs, clip_rewards=self.settings.clip_rewards
             )
@@ -94,21 +136,43 @@ class GymFactory(EnvFactory):
         return batched
 
     def describe(self) -> str:
-        spec = self.spec
-        seen = f"{len(spec.states)} states" if spec.states else f"{spec.dtype} {spec.shape}"
-        return f"{self.settings.env}: {spec.kind} observations ({seen}), {spec.actions.n} actions"
+        def shown(x: EnvSpec) -> str:
+            return f"{len(x.states)} states" if x.states else f"{x.dtype} {x.shape}"
+
+        inputs = self.spec.inputs.items()
+        (_, first), *others = inputs
+        seen = f"{first.kind} observations ({shown(first)})"
+        if others or first.path:
+            seen = f"observations of {', '.join(f'{name} ({shown(x)})' for name, x in inputs)}"
+        masks = " with masks" if self.spec.has_mask else ""
+        return f"{self.settings.env}: {seen}, {self.spec.actions}{masks}"
 
     def protocol(self) -> dict[str, Any]:
-        actions = self.spec.actions
+        settings = self.settings
         return {
-            "env": self.settings.env,
-            "custom_env": self.is_custom,
-            "frame_stack": self.settings.frame_stack,
+            "env": settings.env,
+            "custom_env": self.is_custom or self._is_class,
+            "env_kwargs": without_secrets(self._arguments) or None,
+            "wrapper": list(settings.wrapper or ()) or None,
+            "action_masks": settings.action_masks,
+            "frame_stack": settings.frame_stack,
             **self._frame_protocol,
-            "max_episode_steps": self.settings.episode_limit,
+            "max_episode_steps": settings.episode_limit,
             "replaces_time_limit": self._replaces_time_limit,
-            "action_meanings": [str(actions.start + index) for index in range(actions.n)],
+            "action_meanings": self.spec.actions.meanings(),
         }
+
+    def can_copy(self) -> bool:
+        if self._can_copy is None:
+            try:
+                self.require_copies()
+                with contextlib.ExitStack() as cleanup:
+                    for index in range(2):
+                        cleanup.callback(self._new(index).close)
+                self._can_copy = not (self._copier and self._copier.warning)
+            except Exception:  # noqa: BLE001 - whatever the user's environment raises
+                self._can_copy = False
+        return self._can_copy
 
     def warnings(self) -> list[str]:
         untrue = [self._copier.warning] if self._copier and self._copier.warning else []
@@ -149,20 +213,21 @@ class GymFactory(EnvFactory):
         finally:
             self._release(env)
 
-    def _new(self, *, filmed: bool = False) -> Env:
+    def _new(self, index: int = 0, *, filmed: bool = False) -> Env:
         if self._own:
             self.require_copies()
         if self._copier:
             return self._copier.copy()
-        if isinstance(self._source, str):
-            return _make_registered(self._source, filmed)
-        env = self._source() if callable(self._source) else self._source
+        if isinstance(source := self._sources[index % len(self._sources)], str):
+            env = sources.make_registered(source, self._arguments, filmed)
+        else:
+            env = sources.make_with(source, self._arguments, filmed)
         if not isinstance(env, gym.Env):
             raise InputError(
-                "env must be a name, one gymnasium.Env, or a function that makes one, not "
-                f"{type(env).__name__}. To play several at once, set num_envs."
+                "env must be a name, a gymnasium.Env or a vector of them, or a function that makes "
+                f"one, not {type(env).__name__}. To play several at once, set num_envs."
             )
-        return env
+        return sources.wrapped(env, self._wrappers)
 
     def _unstacked(self, env: Env) -> Env:
         return env.env if self._unstack and isinstance(env, gym.Wrapper) else env
@@ -170,22 +235,6 @@ class GymFactory(EnvFactory):
     def _release(self, env: Env) -> None:
         if env is not self._own:
             env.close()
-
-
-def _make_registered(name: str, filmed: bool) -> Env:
-    options: dict[str, Any] = {"render_mode": "rgb_array"} if filmed else {}
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return gym.make(name, disable_env_checker=True, **options)
-    except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
-        known = [*map(title_of, all_roms()), *gym.registry]
-        raise InputError(
-            f"--env: {name!r} is neither an Atari game nor a Gymnasium id."
-            + did_you_mean(name, known)
-        ) from None
-    except (gym.error.Error, ImportError, TypeError, ValueError) as error:
-        raise InputError(f"--env: cannot make {name!r}: {error}") from None
 
 
 def _is_as_registered(env: Env) -> bool:

@@ -30,7 +30,7 @@ _WARNINGS = {
     wrappers.NormalizeObservation: (
         "NormalizeObservation keeps its statistics outside the model, so checkpoints and saved "
         "models lack them, and the policy plays well only on observations that are normalised as "
-        "in training. Drop the wrapper and set input_scaling='standard', which is saved."
+        "in training. Drop the wrapper: normalize_observations does the same, and is saved."
     ),
     wrappers.NormalizeReward: (
         "NormalizeReward scales rewards by statistics that each copy of the environment gathers "
@@ -42,6 +42,10 @@ _WARNINGS = {
 def wrapper_chain(env: Env) -> list[Env]:
     """Returns the wrappers from the outermost inwards, and then the environment itself."""
     return [env, *wrapper_chain(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def is_emulator(env: Env) -> bool:
+    return isinstance(env.unwrapped, ale_py.AtariEnv)
 
 
 def wrapper_warnings(env: Env) -> list[str]:

@@ -1,0 +1,127 @@
+"""The defaults beyond Atari. They follow from the spaces and the budget, never from a name.
+
+Each yields to what the user has set, so that no call is refused because of one.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kerasrl.config.network import TORSOS
+
+REPLAY_BYTES = 2_000_000_000
+
+
+def _has_images(s: Any) -> bool:
+    return bool(s.spec.smallest_image_side)
+
+
+def _hidden(*sizes: int) -> Any:
+    return lambda s: () if s.network else sizes if s.torso == "mlp" else TORSOS[s.torso].hidden
+
+
+def _envs(count: int) -> Any:
+    return lambda s: count if s.can_copy_env() else 1
+
+
+def _tenth(s: Any, least: int) -> int:
+    return int(max(s.num_steps // 10, least))
+
+
+def _replay_size(s: Any) -> int:
+    frame_bytes = math.prod(s.spec.frame_shape) * np.dtype(s.spec.dtype).itemsize
+    size = min(max(s.num_steps, 100_000), 1_000_000, REPLAY_BYTES // frame_bytes)
+    return int(max(size, s.batch_size if s.was_set("batch_size") else 256))
+
+
+def _minibatches(s: Any) -> int:
+    """Returns the most that divide a rollout, and leave 64 steps in whole sequences to each."""
+    steps, length = (
+        s.num_envs * s.rollout_steps,
+        s.sequence_length if s.was_set("sequence_length") else 1,
+    )
+    size = 256 if _has_images(s) else 64
+    return max(
+        n for n in range(1, max(steps // size, 1) + 1) if n == 1 or steps % (n * length) == 0
+    )
+
+
+COMMON: dict[str, Any] = {
+    "num_steps": 100_000,
+    "eval_freq": lambda s: _tenth(s, 5_000) if s.was_set("eval_env") or s.can_copy_env() else 0,
+    "save_freq": lambda s: _tenth(s, 5_000),
+    "torso": lambda s: "nature" if s.spec.smallest_image_side >= 36 else "small",
+    "normalize_observations": lambda s: not (s.network or s.was_set("input_scaling")),
+    "normalize_rewards": lambda s: not s.clip_rewards,
+}
+
+OFF_POLICY = COMMON | {
+    "replay_buffer_size": _replay_size,
+    "learning_starts": lambda s: min(1_000, s.num_steps // 10),
+}
+
+DQN = OFF_POLICY | {
+    "num_envs": _envs(8),
+    "hidden": _hidden(128, 128),
+    "layer_norm": True,
+    "dueling": True,
+    "shared_streams": True,
+    "normalize_rewards": lambda s: (
+        not (s.clip_rewards or s.loss or s.was_set("vmin", "vmax") or s.has_own_head)
+    ),
+    "multi_step": 3,
+    "batch_size": lambda s: min(32 if _has_images(s) else 128, s.replay_buffer_size),
+    "learning_freq": 8,
+    "lr": lambda s: (
+        None
+        if "optimizer" in s.from_python
+        else [[0, 3e-4 if _has_images(s) else 1e-3], ["100%", 5e-5]]
+    ),
+    "adam_epsilon": 1e-6,
+    "target_update_freq": lambda s: min(400, _tenth(s, 1)),
+    "exploration": lambda s: 0 if s.noisy else f"0:{0.2 if s.init_from else 1},20%:0.05,100%:0.01",
+    "exploration_repeats": 100,
+    "average_updates": 200,
+    "eval_epsilon": 0,
+}
+
+ACTOR_CRITIC = COMMON | {
+    "hidden": _hidden(64, 64),
+    "activation": lambda s: "relu" if _has_images(s) else "tanh",
+    "shared_torso": lambda s: bool(_has_images(s) or s.network),
+    "eval_sample": False,
+    "gae_lambda": 0.95,
+}
+
+PPO = ACTOR_CRITIC | {
+    "num_envs": _envs(8),
+    "rollout_steps": lambda s: 128 * max(8 // s.num_envs, 1),
+    "minibatches": _minibatches,
+    "epochs": lambda s: 4 if _has_images(s) else 10,
+    "lr": lambda s: [[0, 3e-4 if _has_images(s) else 1e-3], ["100%", 0]],
+    "clip": 0.2,
+    "entropy_coef": lambda s: 0 if s.spec.actions.kind == "continuous" else 0.01,
+    "value_coef": 0.5,
+}
+
+A2C = ACTOR_CRITIC | {
+    "num_envs": _envs(8),
+    "rollout_steps": 16,
+    "lr": [[0, 1e-3], ["100%", 0]],
+    "rmsprop_style": "torch",
+    "standardize_advantages": True,
+    "entropy_coef": PPO["entropy_coef"],
+}
+
+A3C = ACTOR_CRITIC | {
+    "rollout_steps": 32,
+    "lr": 1e-3,
+    "rmsprop_epsilon": 1e-3,
+    "entropy_coef": 0.001,
+}
+
+CONTINUOUS = OFF_POLICY | {
+    "batch_size": lambda s: min(256, s.replay_buffer_size),
+    "lr": 1e-3,
+}

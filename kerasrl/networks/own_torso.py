@@ -1,0 +1,97 @@
+"""Fits a user's torso to the observations, and says what of it cannot be trained as in `fit`."""
+
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+from kerasrl.compute.keras_globals import default_keras_settings
+from kerasrl.errors import InputError, warn
+from kerasrl.networks.inputs import (
+    inputs_model,
+    joined,
+    observation_inputs,
+    one_hot,
+    running_standardized,
+)
+from kerasrl.specs import EnvSpec
+
+_RANDOM_IN_TRAINING = (
+    layers.Dropout,
+    layers.GaussianDropout,
+    layers.GaussianNoise,
+    layers.AlphaDropout,
+)
+
+
+@default_keras_settings()
+def unscaled_inputs(spec: EnvSpec, torso: keras.Model, normalize: bool = False) -> keras.Model:
+    """Returns a model that gives the user's torso the types and shapes that it declares."""
+    inputs, fields = observation_inputs(spec), spec.inputs
+    declared = getattr(torso, "inputs", None) if torso.built else None
+
+    def fitted(name: str, wanted: keras.KerasTensor | None = None) -> keras.KerasTensor:
+        x, field = inputs[name], fields[name]
+        shape, dtype = (None, "float32") if wanted is None else (wanted.shape[1:], wanted.dtype)
+        one_hot_shape = (*field.shape, len(field.states))
+        if field.states and (shape is None or _squeezed(shape) == _squeezed(one_hot_shape)):
+            x = one_hot(x, field)
+        elif normalize and "float" in dtype:
+            x = running_standardized(x, field, name)
+        if shape is not None and not _fits(shape, x.shape[1:]):
+            if _squeezed(shape) != _squeezed(x.shape[1:]):  # such as keras-rl's window of 1
+                what = "observations have" if len(fields) == 1 else f"{name} has"
+                raise InputError(
+                    f"network takes inputs of shape {shape}, but {what} shape {field.shape}."
+                )
+            x = ops.reshape(x, (-1, *shape))
+        return layers.Identity(dtype=dtype)(ops.cast(x, dtype))
+
+    outputs: Any
+    if declared is None and len(fields) > 1 and not isinstance(torso, keras.Sequential):
+        outputs = {name: fitted(name) for name in fields}
+    elif (
+        declared
+        and isinstance(getattr(torso, "input", None), dict)
+        and torso.input.keys() <= fields.keys()
+    ):
+        outputs = {name: fitted(name, x) for name, x in torso.input.items()}
+    elif len(declared or ()) > 1 or (declared and len(fields) > 1 and declared[0].name in fields):
+        names = [x.name for x in declared or ()]
+        names = names if set(names) <= fields.keys() else list(fields)
+        if len(names) != len(declared or ()) or isinstance(torso.input, dict):
+            raise InputError(
+                f"Name network's inputs after the observation's parts: {', '.join(fields)}."
+            )
+        outputs = [fitted(name, x) for name, x in zip(names, declared or (), strict=True)]
+    elif len(fields) == 1:
+        outputs = [fitted(next(iter(fields)), declared[0] if declared else None)]
+    else:
+        outputs = [joined([layers.Flatten()(fitted(name)) for name in fields])]
+    return inputs_model(spec, inputs, outputs)
+
+
+def warn_of_training_mode(torso: keras.Model) -> None:
+    names = {
+        type(layer).__name__
+        for layer in torso._flatten_layers()
+        if isinstance(layer, _RANDOM_IN_TRAINING)
+        or (isinstance(layer, layers.BatchNormalization) and layer.trainable)
+    }
+    if names:
+        warn(
+            f"network has {' and '.join(sorted(names))}, which stays in inference mode: dropout is "
+            "off, and batch normalization keeps its statistics. In training mode, acting, targets "
+            "and updates would each see another network, which ruins learning. LayerNormalization "
+            "and regularizers work."
+        )
+
+
+def _squeezed(shape: tuple[int | None, ...]) -> list[int | None]:
+    return [side for side in shape if side != 1]
+
+
+def _fits(declared: tuple[int | None, ...], actual: tuple[int, ...]) -> bool:
+    return len(declared) == len(actual) and all(
+        side in (None, true_side) for side, true_side in zip(declared, actual, strict=True)
+    )

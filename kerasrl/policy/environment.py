@@ -1,0 +1,83 @@
+"""Opens the environment that a policy is to play."""
+
+from typing import Any
+
+from kerasrl.actions import BoxActions, actions_to_json
+from kerasrl.config.environment import EnvSettings
+from kerasrl.config.layers import Layer, read_layer, subset
+from kerasrl.config.stored import require_parts_named
+from kerasrl.config.versions import SETTINGS_VERSION
+from kerasrl.envs.atari.names import find_game
+from kerasrl.envs.backend import FRAME_SKIP
+from kerasrl.envs.factory import EnvFactory, EnvSource
+from kerasrl.envs.gym.factory import GymFactory
+from kerasrl.envs.lookup import open_env
+from kerasrl.errors import InputError, warn
+from kerasrl.policy.metadata import describe_inputs, inputs_of
+
+
+def open_env_for(info: dict[str, Any], given: Layer, source: EnvSource | None = None) -> EnvFactory:
+    """Returns the environment that the policy was trained on, or another with the same spaces.
+
+    `given` beats what the name of its `env` implies, which beats the policy's own protocol.
+    """
+    if info.get("custom_env") and "env" not in given and source is None:
+        raise InputError(
+            f"The policy was trained on an environment passed in from Python, or on a class "
+            f"({info['env']}). Name it with --env MODULE:NAME, or pass it to kerasrl.evaluate."
+        )
+    if "sticky_actions" in given and given.get("levels"):
+        raise InputError("--levels sets the sticky actions. Drop it or --sticky-actions.")
+    game = find_game(given["env"]) if "env" in given else None
+    implied = (
+        {} if not game or game.sticky_actions is None else {"sticky_actions": game.sticky_actions}
+    )
+    protocol = {"action_masks": False} | info | implied | given
+    if "sticky_actions" in implied | given:
+        protocol["levels"] = given.get("levels", False)
+    if source is not None or given.get("env", info["env"]) != info["env"]:
+        protocol |= {name: given.get(name) for name in ("env_kwargs", "wrapper")}
+    require_parts_named(EnvSettings, protocol, given)
+
+    is_atari = source is None and (game is not None or ("obs_type" in info and "env" not in given))
+    version = SETTINGS_VERSION
+    if not is_atari and "max_episode_steps" not in given:
+        if "replaces_time_limit" not in info:
+            version = 1
+        elif not info["replaces_time_limit"]:
+            protocol["max_episode_steps"] = None
+    if is_atari and info["frame_skip"] not in (None, FRAME_SKIP):
+        warn(f"The model was trained with a frame skip of {info['frame_skip']}, not {FRAME_SKIP}.")
+    written = read_layer(EnvSettings, subset(EnvSettings, protocol))
+    if is_atari:
+        factory = open_env(written)
+    else:  # the id of a Gymnasium environment never stands for the Atari game of that name
+        stack = {"frame_stack": written.pop("frame_stack")}
+        source = written["env"] if source is None else source
+        factory = GymFactory(source, written, {"version": version} | stack, (), "env" in given)
+    require_same_spaces(info, factory)
+    return factory
+
+
+def require_same_spaces(info: dict[str, Any], factory: EnvFactory) -> None:
+    def shapes(inputs: dict[str, Any]) -> Any:
+        by_name = {name: about["shape"] for name, about in inputs.items()}
+        return by_name.get("observation") if len(by_name) == 1 else by_name
+
+    actions = factory.spec.actions
+    found, expected = shapes(describe_inputs(factory.spec)), shapes(inputs_of(info))
+    is_exact = (
+        isinstance(actions, BoxActions)
+        or info.get("actions", {}).get("kind", "discrete") != "discrete"
+    )
+    has_actions = (
+        actions_to_json(actions) == info.get("actions")
+        if is_exact
+        else actions.n == len(info["action_meanings"]) and not actions.shape
+    )
+    if found != expected or not has_actions:
+        its_actions = "other ones" if is_exact else len(info["action_meanings"])
+        raise InputError(
+            f"{factory.settings.env} has observations {found} and {actions}, but the model was "
+            f"made for {expected} and {its_actions}. Choose another --env."
+        )

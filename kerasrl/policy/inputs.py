@@ -1,0 +1,86 @@
+"""Turns observations, as a user has them, into the inputs of a policy's model."""
+
+import functools
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from kerasrl.errors import InputError
+from kerasrl.specs import MASK, cast_without_loss
+
+Inputs = dict[str, dict[str, Any]]
+
+
+def split_observation(inputs: Inputs, observation: Any, mask: Any) -> dict[str, np.ndarray]:
+    """Returns an array for each input that is there. `observation` may be one, or a batch."""
+    if isinstance(observation, np.ndarray) and observation.dtype.names:  # as BatchedEnv gives them
+        arrays = {name: observation[name] for name in inputs}
+        return arrays | (
+            {MASK: arrays[MASK][:, -1]} if arrays.get(MASK, np.empty(0)).ndim == 3 else {}
+        )
+    if (
+        isinstance(observation, list)
+        and observation
+        and isinstance(observation[0], Mapping | tuple)
+        and _is_nested(inputs)
+    ):
+        rows = [split_observation(inputs, row, None) for row in observation]
+        arrays = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+    else:
+        arrays = {name: _part(observation, x["path"]) for name, x in inputs.items() if name != MASK}
+        if MASK in inputs and isinstance(observation, Mapping) and MASK in observation:
+            arrays[MASK] = np.asarray(observation[MASK])
+    if mask is not None:
+        if MASK not in inputs:
+            raise InputError("This policy was trained without action masks, so it takes none.")
+        is_by_branch = isinstance(mask, tuple) and np.ndim(mask[0])
+        arrays[MASK] = np.concatenate(mask, axis=-1) if is_by_branch else np.asarray(mask)
+    return arrays
+
+
+def is_single(inputs: Inputs, arrays: dict[str, np.ndarray]) -> bool:
+    return all(list(x.shape) == inputs[name]["shape"] for name, x in arrays.items() if name != MASK)
+
+
+def checked_batch(inputs: Inputs, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
+    """Returns the arrays in the inputs' order and types. Without a mask, all is allowed."""
+    if is_single(inputs, arrays):
+        shape = tuple(next(iter(inputs.values()))["shape"])
+        raise InputError(
+            f"predict() takes a batch, and this is one observation of shape {shape}. Pass "
+            "[observation], or call act(observation)."
+        )
+    batch: list[np.ndarray] = []
+    for name, about in inputs.items():
+        shape, dtype = tuple(about["shape"]), about["dtype"]
+        array = arrays[name] if name in arrays else np.ones((len(batch[0]), *shape), bool)
+        what = "observations" if name == "observation" else name
+        if (
+            array.ndim != len(shape) + 1
+            or array.shape[1:] != shape
+            or (batch and len(array) != len(batch[0]))
+        ):
+            raise InputError(f"Expected {what} of shape {shape}, got an array {array.shape}.")
+        if array.dtype.kind == "f" and np.dtype(dtype).kind not in "fb":
+            raise InputError(f"Expected {dtype} {what}, unscaled, but got {array.dtype}.")
+        if (cast := cast_without_loss(array, dtype)) is None:
+            raise InputError(f"Expected {dtype} {what}, which cannot hold these values.")
+        if name == MASK and not cast.any(axis=1).all():
+            raise InputError("The mask allows no action.")
+        batch.append(cast)
+    return batch
+
+
+def _is_nested(inputs: Inputs) -> bool:
+    return any(about["path"] for about in inputs.values())
+
+
+def _part(observation: Any, path: list[Any]) -> np.ndarray:
+    try:
+        return np.asarray(functools.reduce(operator.getitem, path, observation))
+    except (LookupError, TypeError):
+        raise InputError(
+            f"The observation has no {''.join(f'[{key!r}]' for key in path)}."
+        ) from None

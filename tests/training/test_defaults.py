@@ -1,0 +1,95 @@
+"""The defaults beyond Atari, and the normalisation that they rest on."""
+
+import functools
+import threading
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import kerasrl
+from kerasrl.networks.heads import WideCategoricalHead
+from kerasrl.networks.normalizer import Normalizer
+from tests.support.envs import Paying, Treadmill
+from tests.support.parts import q_learner
+from tests.support.runs import resolved
+from tests.support.tasks import Guess
+
+QUICK = {"hidden": [16], "eval_freq": 0, "quiet": True}
+
+
+def test_the_defaults_follow_the_budget_and_not_the_name():
+    small, large = (resolved("dqn", "CartPole-v1", num_steps=n)[0] for n in (None, 2_000_000))
+    assert (small.num_steps, small.eval_freq, large.eval_freq) == (100_000, 10_000, 200_000)
+    assert (small.head, small.nb_atoms, small.normalize_rewards) == ("categorical", 51, True)
+    assert large.exploration(400_000) == small.exploration(20_000)
+    own, values = resolved("dqn", Guess)[0].values(), small.values()
+    assert {name for name in own if own[name] != values[name]} == {"env"}
+
+
+def test_atari_and_presets_keep_their_own():
+    for settings, _ in (resolved("dqn", "Pong"), resolved("ppo", config="cartpole")):
+        assert not (settings.normalize_rewards or settings.normalize_observations)
+
+
+def test_a_default_yields_to_what_the_user_gave():
+    assert not resolved("dqn", vmin=0, vmax=5)[0].normalize_rewards
+    assert resolved("dqn", replay_buffer_size=50)[0].batch_size == 50
+    torso = keras.Sequential([keras.layers.Dense(4)])
+    assert not resolved("ppo", network=torso)[0].normalize_observations
+    locked = Treadmill()
+    locked.lock = threading.Lock()
+    assert resolved("ppo", locked)[0].num_envs == 1
+
+
+def test_the_statistics_by_hand():
+    learner = q_learner(Treadmill(), hidden=[4])
+    normalizer = Normalizer(learner.model, learner.value_scale, gamma=0.5, value_range=10)
+    normalizer.observe(np.float32([[1], [3]]))
+    normalizer.observe(np.float32([[5], [7]]))
+    for reward, is_terminal in ((4, False), (4, True), (-5, False)):
+        normalizer.observe_rewards(np.array([reward]), np.array([is_terminal]))
+    normalizer.publish()
+    assert normalizer.scale == pytest.approx((0.5 * 4 + 4) / 10)
+    scaled = learner.model.inputs(np.float32([[4], [9], [1e9]]))
+    np.testing.assert_allclose(scaled, [[0], [5 / np.sqrt(5)], [10]], rtol=1e-5)
+
+
+@given(st.lists(st.floats(-30, 30, width=32), min_size=3, max_size=3), st.integers(2, 60))
+def test_the_wide_projection_keeps_mass_and_mean(atoms, size):
+    head, chances = WideCategoricalHead(size, reach=15), np.float32([0.5, 0.3, 0.2])
+    (projected,) = head._project(tf.constant([atoms]), tf.constant([chances])).numpy()
+    assert projected.min() >= 0 and projected.sum() == pytest.approx(1)
+    assert projected @ head.support == pytest.approx(np.clip(atoms, -15, 15) @ chances, abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["dqn", "ppo"])
+@pytest.mark.parametrize(("center", "size", "pay"), [(0.01, 0.001, 1e6), (5e6, 1e5, 0.001)])
+def test_any_scale_is_learned_and_values_are_in_the_task_s_units(agent, center, size, pay):
+    env, steps = functools.partial(Guess, center, size, pay), {"dqn": 6000, "ppo": 10_000}[agent]
+    getattr(kerasrl, agent).learn(env, num_steps=steps, save_dir="run", eval_freq=0, quiet=True)
+    observations = np.float32([[center - size], [center + size]])
+    outputs = tf.saved_model.load("run/saved_model").serve(observations)
+    assert outputs["action"].numpy().tolist() == [0, 1]
+    if agent == "ppo":
+        np.testing.assert_allclose(outputs["value"] / pay, 1, atol=0.15)
+        return
+    np.testing.assert_allclose(outputs["q_values"] / pay, np.eye(2), atol=0.05)
+    mean = tf.reduce_sum(outputs["distribution"] * outputs["support"], 2)
+    np.testing.assert_allclose(mean / pay, np.eye(2), atol=0.05)
+
+
+@pytest.mark.usefixtures("without_xla")
+def test_a_fixed_support_that_saturates_draws_a_warning():
+    with pytest.warns(UserWarning, match="outside the support of 0 to 5"):
+        kerasrl.dqn.learn(Paying(50.0), vmin=0, vmax=5, num_steps=400, **QUICK)
+
+
+@pytest.mark.usefixtures("without_xla")
+def test_a_run_that_is_no_better_than_random_says_so():
+    with pytest.warns(UserWarning, match="no better than random.*scored the same"):
+        kerasrl.a2c.learn(Treadmill(), num_steps=100, quiet=True)
