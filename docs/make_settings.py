@@ -13,6 +13,9 @@ One setting has one name: `--replay-buffer-size` or `--replay_buffer_size` as a 
 `replay_buffer_size` in TOML and Python. Switches are `--x` and `--no-x`. Counts may be written
 `1e6` or `1_000_000`. Flags beat the config file, which beats the defaults.
 
+The defaults below hold on Atari and under a preset. Settings marked ◇ have
+[another](your-own-task.md#the-defaults) on any other task.
+
 A flag that would have no effect is refused. The same setting in a config file is only reported,
 since one file may serve several variants. A config file is TOML or a run's `args.json`, in UTF-8
 or UTF-16, of at most 1 MB. Settings marked ↻ may change when a run is resumed.
@@ -68,7 +71,9 @@ def row(name, by_agent):
         f"<br>or `{alias}`" + (f" ({', '.join(users)})" if len(users) < len(by_agent) else "")
         for alias, users in aliases.items()
     )
-    return f"| {names} | {agents} | {each(show_default)} | {each(meaning)} |"
+    adapts = any(name in AGENTS[agent].settings_type.adaptive_defaults for agent in by_agent)
+    default = each(show_default) + (" ◇" if adapts else "")
+    return f"| {names} | {agents} | {default} | {each(meaning)} |"
 
 
 def page():

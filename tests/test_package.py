@@ -56,7 +56,7 @@ def test_the_public_flags():
 
 def test_learn_has_one_signature():
     names = ["env", "network", "optimizer", "config", "callbacks", "stopping_criterion", "settings"]
-    for agent in (kerasrl.dqn, kerasrl.ppo, kerasrl.a2c, kerasrl.a3c):
+    for agent in (kerasrl.dqn, kerasrl.ppo, kerasrl.a2c, kerasrl.a3c, kerasrl.sac, kerasrl.td3):
         assert list(inspect.signature(agent.learn).parameters) == names
 
 
@@ -73,7 +73,7 @@ def test_the_readme_shows_the_export_example_as_it_is():
     assert python_blocks("README.md")[-1] in (ROOT / "examples/play_export.py").read_text()
 
 
-@pytest.mark.parametrize("page", ["docs/python.md", "docs/extending.md"])
+@pytest.mark.parametrize("page", ["docs/python.md", "docs/extending.md", "docs/your-own-task.md"])
 def test_the_python_examples_run(page):
     names = {}
     for block in python_blocks(page):

@@ -11,6 +11,7 @@ import numpy as np
 from kerasrl.config.network import TORSOS
 
 REPLAY_BYTES = 2_000_000_000
+MAX_EVALUATION_ENVS = 16
 
 
 def _has_images(s: Any) -> bool:
@@ -21,8 +22,17 @@ def _hidden(*sizes: int) -> Any:
     return lambda s: () if s.network else sizes if s.torso == "mlp" else TORSOS[s.torso].hidden
 
 
+def _evaluation_envs(s: Any) -> int:
+    return 0 if s.was_set("eval_env") else int(min(s.eval_episodes, MAX_EVALUATION_ENVS))
+
+
 def _envs(count: int) -> Any:
-    return lambda s: count if s.can_copy_env() else 1
+    return lambda s: count if s.can_copy_env(count + _evaluation_envs(s)) else 1
+
+
+def _eval_freq(s: Any) -> int:
+    can_evaluate = s.was_set("eval_env") or s.can_copy_env(s.num_envs + _evaluation_envs(s))
+    return _tenth(s, 5_000) if can_evaluate else 0
 
 
 def _tenth(s: Any, least: int) -> int:
@@ -49,7 +59,7 @@ def _minibatches(s: Any) -> int:
 
 COMMON: dict[str, Any] = {
     "num_steps": 100_000,
-    "eval_freq": lambda s: _tenth(s, 5_000) if s.was_set("eval_env") or s.can_copy_env() else 0,
+    "eval_freq": _eval_freq,
     "save_freq": lambda s: _tenth(s, 5_000),
     "torso": lambda s: "nature" if s.spec.smallest_image_side >= 36 else "small",
     "normalize_observations": lambda s: not (s.network or s.was_set("input_scaling")),

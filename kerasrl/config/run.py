@@ -64,7 +64,7 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
         cores_setting: The setting that a sweep sets to a run's number of cores.
         takes_optimizer: Whether `learn()` takes `optimizer=`.
         action_kinds: Which actions it takes: discrete, multi_discrete, continuous.
-        can_copy_env: Finds out whether the environment can be played several times at once.
+        can_copy_env: Finds out whether the environment can be played so many times at once.
         from_python: The arguments of `learn()` that were objects, which cannot be stored.
     """
 
@@ -73,7 +73,7 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
     cores_setting: ClassVar[str] = "threads"
     takes_optimizer: ClassVar[bool] = False
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete",)
-    can_copy_env: Callable[[], bool]
+    can_copy_env: Callable[[int], bool]
     from_python: Collection[str] = ()
 
     seed: int = run(42, "Decides every random choice.", minimum=0)

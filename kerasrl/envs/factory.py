@@ -55,8 +55,8 @@ class EnvFactory(abc.ABC):
         """Returns a factory for the levels that training never meets, if there are levels."""
         return None
 
-    def can_copy(self) -> bool:
-        """Returns whether several true copies of the environment can exist at once."""
+    def can_copy(self, count: int = 2) -> bool:
+        """Returns whether `count` true copies of the environment can exist at once."""
         return True
 
     def warnings(self) -> list[str]:

@@ -21,6 +21,8 @@ _LAST_LAYERS = (
 def copy_weights(source: keras.Model, target: keras.Model) -> None:
     """Copies each weight by name. Only those of the last layers may lack a counterpart."""
     theirs, ours, fresh = by_name(source.weights), by_name(target.weights), False
+    if len(theirs) == len(ours) and not any(name.startswith(_LAST_LAYERS) for name in theirs):
+        theirs = dict(zip(ours, source.weights, strict=True))  # 0.1.0 did not name its layers
     for name in [*ours, *(theirs.keys() - ours.keys())]:
         then, now = (tuple(x[name].shape) if name in x else "missing" for x in (theirs, ours))
         if then == now:

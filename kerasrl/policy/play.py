@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasrl.config.adaptive import MAX_EVALUATION_ENVS
 from kerasrl.console import heartbeat
 from kerasrl.envs.batched import BatchedEnv, Episode
 from kerasrl.envs.factory import EnvFactory, EnvSource
@@ -21,8 +22,6 @@ from kerasrl.policy.files import load
 from kerasrl.policy.policy import Policy
 from kerasrl.seeding import generator
 from kerasrl.specs import where_rows
-
-MAX_ENVS = 16
 
 Outputs = dict[str, np.ndarray]
 
@@ -87,7 +86,7 @@ def play_each_set(
     progress, sets = EvaluationProgress(count * len(factories)), []
     with heartbeat(progress.describe, quiet=quiet):
         for factory in factories:
-            alone = not factory.can_copy() and factory.is_free
+            alone = factory.is_free and not factory.can_copy()
             envs = factory.make(
                 1 if alone else envs_for(count), rng, threads=threads, training=alone
             )
@@ -100,7 +99,7 @@ def play_each_set(
 
 def envs_for(episodes: int) -> int:
     """Returns a number of environments among which the episodes divide about evenly."""
-    rounds = -(-episodes // MAX_ENVS)
+    rounds = -(-episodes // MAX_EVALUATION_ENVS)
     return -(-episodes // rounds)
 
 

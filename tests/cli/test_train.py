@@ -57,7 +57,7 @@ SECRET = "c2VjcmV0LWtleS1vZi10aGUtdGVzdA=="
         ("ppo --minibatches 7", "must divide"),
         ("ppo --lstm-size 7", "needs --use-lstm"),
         ("a3c 2 Pong --num-envs 3", "PROCESSES and --num-envs"),
-        ("sac", "invalid choice"),
+        ("trpo", "invalid choice"),
     ],
 )
 def test_bad_input_gets_one_line_status_2_and_nothing_is_written(words, message, capsys):
@@ -128,11 +128,9 @@ def test_the_ram_script_shows_a_bar_on_a_terminal_and_films_its_games():
 @pytest.mark.parametrize("agent", AGENTS)
 def test_help_is_grouped_and_has_defaults(agent, capsys):
     result = command(capsys, "train", agent, "--help")
-    assert (
-        result.status == 0
-        and "\nSaving:\n" in result.out
-        and "Default: Pong." in " ".join(result.out.split())
-    )
+    assert result.status == 0 and "\nSaving:\n" in result.out
+    env = "Pendulum-v1" if agent in ("sac", "td3") else "Pong"
+    assert f"Default: {env}." in " ".join(result.out.split())
 
 
 def test_presets_are_listed_a_line_each(capsys):

@@ -12,6 +12,7 @@ from kerasrl.config.files import presets_of
 from kerasrl.config.stored import to_json
 from tests.support.runs import resolved
 
+ATARI_AGENTS = ["dqn", "ppo", "a2c", "a3c"]
 CLEAN = 'env = "CartPole-v1"\nnum_steps = 1000000\ndueling = true\nlr = 0.001\nhidden = [8, 4]\n'
 
 
@@ -88,12 +89,13 @@ def test_flags_beat_the_file_and_the_file_beats_the_defaults():
 
 @pytest.mark.parametrize(("agent", "preset"), [(a, p) for a in AGENTS for p in presets_of(a)])
 def test_every_preset_survives_a_trip_through_args_json(agent, preset):
-    found = settings(agent, preset, save_dir="run")
+    env = "Pendulum-v1" if preset == "mujoco" else None  # MuJoCo is an extra
+    found = settings(agent, preset, env, save_dir="run")
     Path("args.json").write_text(json.dumps(found))
     assert settings(agent, "args.json") == found
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", ATARI_AGENTS)
 def test_the_atari_preset_is_the_defaults(agent):
     assert settings(agent, "atari") == settings(agent)
     assert {"atari", "quick", "cartpole"} <= set(presets_of(agent))
@@ -150,7 +152,7 @@ SOURCES = [
 
 
 @given(
-    st.sampled_from(list(AGENTS)),
+    st.sampled_from(ATARI_AGENTS),
     st.sampled_from(SOURCES),
     st.sampled_from(["atari", "quick", "cartpole"]),
     st.fixed_dictionaries(

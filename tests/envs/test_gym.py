@@ -1,5 +1,6 @@
 import contextlib
 import copy
+import sys
 import threading
 
 import gymnasium as gym
@@ -36,17 +37,24 @@ def test_gymnasium_s_frame_stack_is_unwrapped_so_frames_are_stored_once():
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        ("Pendulum-v1", "continuous"),
-        ("Blackjack-v1", "FlattenObservation"),
         ("Pongg", "Did you mean Pong"),
         ("CartPol-v1", "Did you mean CartPole-v1"),
         ("missing_module:Env-v0", "missing_module"),
-        (lambda: 3, "one gymnasium.Env"),
-        (Noise(spaces.Discrete(2), spaces.MultiDiscrete([2, 2])), "needs Discrete"),
+        (lambda: 3, "a gymnasium.Env"),
     ],
 )
 def test_unusable_environments_are_refused(env, message):
     with pytest.raises(InputError, match=message):
+        factory_of(env)
+
+
+@pytest.mark.parametrize(("env", "extra"), [("LunarLander-v3", "box2d"), ("Hopper-v5", "mujoco")])
+def test_a_task_that_needs_a_missing_extra_names_it(env, extra, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith(f"gymnasium.envs.{extra}")]:
+        monkeypatch.delitem(sys.modules, name)
+    for name in ("Box2D", "mujoco"):
+        monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(InputError, match=f"needs the extra {extra}"):
         factory_of(env)
 
 

@@ -57,7 +57,7 @@ def test_nested_observations_resume_and_export(agent, actions, settings):
     inputs |= {"state": np.zeros(8, np.float32)} if settings.get("use_lstm") else {}
     export = tf.saved_model.load("broken/saved_model")
     served = export.signatures["serving_default"](
-        **{k: tf.constant([x]) for k, x in inputs.items()}
+        **{k: tf.constant(np.array([x])) for k, x in inputs.items()}
     )
     np.testing.assert_allclose(served["action"][0], action, rtol=1e-4)
     assert actions.contains(served["action"].numpy()[0, ...])
@@ -122,8 +122,8 @@ def test_dqn_s_targets_and_export_obey_the_mask():
     np.testing.assert_allclose(policy.predict([0])["q_values"], [[0.5, 1.5, 2.5]], atol=0.1)
     assert policy.act(0) == 2 and policy.act(0, mask=[True, False, False]) == 0
     policy.export("export")
-    served = tf.saved_model.load("export").serve
-    assert served(observation=[0], action_mask=[[True, True, False]])["action"] == [1]
+    export = tf.saved_model.load("export")
+    assert export.serve(observation=[0], action_mask=[[True, True, False]])["action"] == [1]
 
 
 @pytest.mark.slow

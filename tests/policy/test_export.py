@@ -41,9 +41,6 @@ import sys
 sys.modules["kerasrl"] = None
 from pathlib import Path
 import keras, numpy as np, tensorflow as tf
-from tests.support.parts import actor_critic, collector_of, explorer_of, q_learner
-from tests.support.parts import actor_critic, q_learner
-from tests.support.runs import resolved
 
 for folder in Path(sys.argv[1]).iterdir():
     model, found = tf.saved_model.load(folder / "export"), {}
@@ -182,7 +179,7 @@ def test_act_takes_one_observation_or_a_batch_and_refuses_others(vector_policy):
 def test_damaged_and_newer_model_files_are_refused():
     Path("damaged.keras").write_text("half a file")
     with zipfile.ZipFile("newer.keras", "w") as archive:
-        archive.writestr("policy.json", '{"format_version": 2}')
+        archive.writestr("policy.json", '{"format_version": 3}')
     for name, message in (("damaged", "damaged"), ("newer", "Upgrade")):
         with pytest.raises(InputError, match=message):
             kerasrl.load(f"{name}.keras")

@@ -69,9 +69,8 @@ def test_every_command_keeps_its_flags():
 
 def test_an_episode_unpacks_into_four_fields():
     episodes = []
-    kerasrl.dqn.learn(
-        "CartPole-v1", num_steps=99, eval_freq=0, callbacks=[lambda p: episodes.extend(p.games)]
-    )
+    callbacks = [lambda progress: episodes.extend(progress.games)]
+    kerasrl.dqn.learn("CartPole-v1", num_steps=99, num_envs=1, eval_freq=0, callbacks=callbacks)
     score, length, env_index, step = first = episodes[0]
     assert first._fields == ("score", "length", "env_index", "step") and first.level is None
     assert (score, env_index, step) == (length, 0, length)

@@ -1,5 +1,6 @@
 """Tiny environments whose true values are known."""
 
+import copy
 import os
 import sys
 import threading
@@ -131,7 +132,7 @@ class Noise(gym.Env):
     """Random observations from any space."""
 
     def __init__(self, observation_space, action_space=None):
-        self.observation_space = observation_space
+        self.observation_space = copy.deepcopy(observation_space)  # it holds the random stream
         self.action_space = action_space or spaces.Discrete(3)
 
     def reset(self, *, seed=None, options=None):

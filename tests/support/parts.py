@@ -9,7 +9,7 @@ from tests.support.runs import experiment_of
 
 def q_learner(env="CartPole-v1", examples=None, **settings):
     """Returns a QLearner, with its `policy` and `settings` as attributes."""
-    run = Run(experiment_of("dqn", env, **settings))
+    run = Run(experiment_of("dqn", env, **{"config": "atari"} | settings))
     learner, policy = build(run.settings, run, examples)
     learner.policy, learner.settings = policy, run.settings
     return learner

@@ -19,7 +19,17 @@ from kerasrl.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 
-TINY_DQN = {
+# Textbook DQN, in place of the defaults for other tasks than Atari.
+PLAIN_DQN = {
+    "num_envs": 1,
+    "learning_freq": 4,
+    "multi_step": 1,
+    "average_updates": 0,
+    "dueling": False,
+    "layer_norm": False,
+    "normalize_rewards": False,
+}
+TINY_DQN = PLAIN_DQN | {
     "hidden": [16],
     "num_steps": 200,
     "learning_starts": 40,

@@ -45,8 +45,28 @@ def test_a_default_yields_to_what_the_user_gave():
     assert resolved("ppo", locked)[0].num_envs == 1
 
 
+@pytest.mark.parametrize(
+    ("licences", "num_envs", "eval_freq"), [(3, 1, 0), (11, 1, 10_000), (18, 8, 10_000)]
+)
+def test_the_defaults_make_no_more_environments_than_can_exist(licences, num_envs, eval_freq):
+    in_use = []
+
+    class Licensed(Treadmill):
+        def __init__(self):
+            super().__init__()
+            if len(in_use) == licences:
+                raise RuntimeError("no licence left")
+            in_use.append(self)
+
+        def close(self):
+            in_use.remove(self)
+
+    settings, _ = resolved("dqn", Licensed)
+    assert (settings.num_envs, settings.eval_freq, in_use) == (num_envs, eval_freq, [])
+
+
 def test_the_statistics_by_hand():
-    learner = q_learner(Treadmill(), hidden=[4])
+    learner = q_learner(Treadmill(), config=None, hidden=[4])
     normalizer = Normalizer(learner.model, learner.value_scale, gamma=0.5, value_range=10)
     normalizer.observe(np.float32([[1], [3]]))
     normalizer.observe(np.float32([[5], [7]]))
@@ -73,7 +93,8 @@ def test_any_scale_is_learned_and_values_are_in_the_task_s_units(agent, center, 
     env, steps = functools.partial(Guess, center, size, pay), {"dqn": 6000, "ppo": 10_000}[agent]
     getattr(kerasrl, agent).learn(env, num_steps=steps, save_dir="run", eval_freq=0, quiet=True)
     observations = np.float32([[center - size], [center + size]])
-    outputs = tf.saved_model.load("run/saved_model").serve(observations)
+    export = tf.saved_model.load("run/saved_model")
+    outputs = export.serve(observations)
     assert outputs["action"].numpy().tolist() == [0, 1]
     if agent == "ppo":
         np.testing.assert_allclose(outputs["value"] / pay, 1, atol=0.15)
@@ -84,12 +105,12 @@ def test_any_scale_is_learned_and_values_are_in_the_task_s_units(agent, center, 
 
 
 @pytest.mark.usefixtures("without_xla")
-def test_a_fixed_support_that_saturates_draws_a_warning():
-    with pytest.warns(UserWarning, match="outside the support of 0 to 5"):
-        kerasrl.dqn.learn(Paying(50.0), vmin=0, vmax=5, num_steps=400, **QUICK)
+def test_a_fixed_support_that_saturates_draws_a_warning(caplog):
+    kerasrl.dqn.learn(Paying(50.0), vmin=0, vmax=5, num_steps=400, **QUICK)
+    assert "outside the support of 0 to 5" in caplog.text
 
 
 @pytest.mark.usefixtures("without_xla")
-def test_a_run_that_is_no_better_than_random_says_so():
-    with pytest.warns(UserWarning, match="no better than random.*scored the same"):
-        kerasrl.a2c.learn(Treadmill(), num_steps=100, quiet=True)
+def test_a_run_that_is_no_better_than_random_says_so(caplog):
+    kerasrl.a2c.learn(Treadmill(), num_steps=100, quiet=True)
+    assert "no better than random" in caplog.text and "scored the same" in caplog.text

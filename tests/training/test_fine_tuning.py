@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import kerasrl
+from tests.released.cases import CASES, outputs_of
 from tests.support.envs import Noise, Treadmill
 from tests.support.runs import ROOT, Crash, assert_same_run, crash_at
 from tests.support.tasks import Guess, Target
@@ -19,7 +20,7 @@ def kernel(policy, name):
     return next(x.numpy() for x in policy.model.weights if x.path.endswith(f"{name}/kernel"))
 
 
-def test_the_network_is_inherited_and_frozen_layers_stay_frozen():
+def test_the_network_is_inherited_and_frozen_layers_stay_frozen(caplog):
     first = kerasrl.dqn.learn(Guess(50, 2, 7), hidden=[6, 5], save_dir="first", **SHORT)
     again = kerasrl.dqn.learn(Guess(50, 2, 7), init_from=first, lr=0, average_updates=0, **SHORT)
     before, after = (x.predict([[52.0]])["q_values"] for x in (first, again))
@@ -35,18 +36,21 @@ def test_the_network_is_inherited_and_frozen_layers_stay_frozen():
     assert np.array_equal(kernel(third, "hidden_1"), kernel(first, "hidden_1"))
     assert not np.array_equal(kernel(third, "hidden_2"), kernel(second, "hidden_2"))
 
-    with pytest.warns(UserWarning, match="last layers start afresh"):
-        kerasrl.dqn.learn(Noise(Guess.observation_space), init_from=first, **SHORT)
+    kerasrl.dqn.learn(Noise(Guess.observation_space), init_from=first, **SHORT)
+    assert caplog.text.count("last layers start afresh") == 1
     with pytest.raises(kerasrl.InputError, match="--init-from has another network"):
         kerasrl.dqn.learn(Noise(spaces.Box(0, 1, (9,))), init_from=first, **SHORT)
 
 
-def test_a_model_of_the_first_release_can_be_fine_tuned():
-    source = kerasrl.load(ROOT / "tests/policy/trained-pong.keras")
-    settings = {"config": "quick", "num_steps": 16, "replay_buffer_size": 100, "num_envs": 1}
-    policy = kerasrl.dqn.learn("Pong", init_from=source, **SHORT | settings)
-    frames = np.full((1, *source.info["observation_shape"]), 90, np.uint8)
-    np.testing.assert_allclose(*(x.predict(frames)["q_values"] for x in (policy, source)), 1e-4)
+@pytest.mark.parametrize("name", ["dqn-quick", "dqn-pixels", "dqn-defaults", "ppo-lstm", "a2c"])
+def test_a_model_of_the_first_release_can_be_fine_tuned(name):
+    folder, case = ROOT / "tests/released/0.1.0" / name / "run", CASES[name]
+    settings = SHORT | {"init_from": folder, "num_steps": 16, "lr": 0}
+    settings |= {"replay_buffer_size": 100} if case.agent == "dqn" else {}
+    policy = getattr(kerasrl, case.agent).learn(case.settings["env"], **settings)
+    before, after = outputs_of(kerasrl.load(folder)), outputs_of(policy)
+    for output in before:
+        np.testing.assert_allclose(after[output], before[output], atol=1e-4)
 
 
 def test_a_users_torso_comes_with_the_file():
@@ -87,11 +91,10 @@ def test_regularizers_added_losses_and_constraints_take_effect(agent, env):
     assert positive.kernel.numpy().min() >= 0 and pulled.spare.numpy() > 0.001
 
 
-def test_dropout_and_batch_normalization_draw_one_warning():
+def test_dropout_and_batch_normalization_draw_one_warning(caplog):
     layers = [keras.layers.Dense(4), keras.layers.Dropout(0.5), keras.layers.BatchNormalization()]
-    with pytest.warns(UserWarning, match="BatchNormalization and Dropout") as caught:
-        kerasrl.a2c.learn(Guess, network=keras.Sequential(layers), **SHORT)
-    assert sum("inference mode" in str(warning.message) for warning in caught) == 1
+    kerasrl.a2c.learn(Guess, network=keras.Sequential(layers), **SHORT)
+    assert caplog.text.count("BatchNormalization and Dropout, which stays in inference mode") == 1
 
 
 def test_a_torso_with_keras_rl_s_window_of_one():

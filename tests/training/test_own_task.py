@@ -23,7 +23,7 @@ def test_a_class_with_arguments_and_wrappers_on_the_command_line(capsys):
     train = ["train", "a2c", "--save-dir", "run", *flags(SMALL)]
     arguments = ["--env-kwargs", "pay=1.5", "length=3"]
     assert command(capsys, *train, *PAYING, *arguments, *DOUBLED, *DOUBLED).status == 0
-    assert float(rows("run/episodes.csv")[-1][0]) == 18
+    assert float(rows("run/episodes.csv")[-1][1]) == 18
     assert json.loads(Path("run/args.json").read_text())["env_kwargs"] == {"pay": 1.5, "length": 3}
 
     for words in (train, ["evaluate", "run"], ["evaluate", "run", *PAYING]):
@@ -59,6 +59,6 @@ def test_info_and_a_callback_s_metrics_are_logged():
     callbacks = [lambda progress: progress.log(doubled_step=2 * progress.step)]
     kerasrl.a2c.learn(Guess, log_info=["right"], callbacks=callbacks, save_dir="run", **SMALL)
     header, *episodes = rows("run/episodes.csv")
-    assert "right" in header[-1] and all(float(row[0]) == float(row[-1]) for row in episodes)
+    assert "right" in header[-1] and all(float(row[1]) == float(row[-1]) for row in episodes)
     tags = " ".join(tag for tag, _, _ in curves("run"))
     assert "info/right" in tags and "doubled_step" in tags

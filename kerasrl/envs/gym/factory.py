@@ -63,7 +63,7 @@ class GymFactory(EnvFactory):
             self._sources, self.num_envs = sources.makers_of(source), source.num_envs
         self._copier: EnvCopier | None = None
         self._in_training: Env | None = None
-        self._can_copy: bool | None = None
+        self._possible_copies, self._has_reached_limit = 0, False
         probe = self._own or self._new()
         self._first: Env | None = probe.unwrapped
         self.is_custom = not isinstance(source, str) and not _is_as_registered(probe)
@@ -162,17 +162,17 @@ class GymFactory(EnvFactory):
             "action_meanings": self.spec.actions.meanings(),
         }
 
-    def can_copy(self) -> bool:
-        if self._can_copy is None:
+    def can_copy(self, count: int = 2) -> bool:
+        if self._possible_copies < count and not self._has_reached_limit:
             try:
                 self.require_copies()
                 with contextlib.ExitStack() as cleanup:
-                    for index in range(2):
+                    for index in range(count):
                         cleanup.callback(self._new(index).close)
-                self._can_copy = not (self._copier and self._copier.warning)
+                        self._possible_copies = max(self._possible_copies, index + 1)
             except Exception:  # noqa: BLE001 - whatever the user's environment raises
-                self._can_copy = False
-        return self._can_copy
+                self._has_reached_limit = True
+        return count <= self._possible_copies and not (self._copier and self._copier.warning)
 
     def warnings(self) -> list[str]:
         untrue = [self._copier.warning] if self._copier and self._copier.warning else []
