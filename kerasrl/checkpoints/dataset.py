@@ -17,10 +17,13 @@ Found = TypeVar("Found")
 _RECORDED = "env obs_type screen_size frame_stack clip_rewards terminal_on_life_loss action_masks"
 
 
-def settings_of_data(folder: str, save_dir: str | None) -> dict[str, Any]:
-    """Returns the stored settings of the run in `folder`."""
+def require_apart(folder: str, save_dir: str | None) -> None:
     if save_dir and Path(save_dir).expanduser().resolve() == Path(folder).expanduser().resolve():
         raise InputError("--offline and --save-dir name one folder. Choose another --save-dir.")
+
+
+def settings_of_data(folder: str) -> dict[str, Any]:
+    """Returns the stored settings of the run in `folder`."""
     manifest = _from_newest(archive.read_manifest, folder)
     if "replay_buffer_size" not in manifest["settings"]:
         raise InputError(

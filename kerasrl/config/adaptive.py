@@ -76,11 +76,12 @@ DQN = OFF_POLICY | {
     "hidden": _hidden(128, 128),
     "layer_norm": True,
     "dueling": True,
-    "shared_streams": True,
+    "shared_streams": lambda s: s.dueling,
     "normalize_rewards": lambda s: (
         not (s.clip_rewards or s.loss or s.was_set("vmin", "vmax") or s.has_own_head)
     ),
-    "multi_step": 3,
+    # Longer returns follow the policy that played, which offline is not the one being learned.
+    "multi_step": lambda s: 1 if s.offline else 3,
     "batch_size": lambda s: min(32 if _has_images(s) else 128, s.replay_buffer_size),
     "learning_freq": 8,
     "lr": lambda s: (

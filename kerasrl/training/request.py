@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kerasrl.checkpoints.dataset import require_as_recorded, settings_of_data
+from kerasrl.checkpoints.dataset import require_apart, require_as_recorded, settings_of_data
 from kerasrl.config import stored as stored_settings
 from kerasrl.config.environment import EnvSettings
 from kerasrl.config.files import presets_of, read_config
@@ -151,8 +151,9 @@ class Request:
         if source_policy is not None and (not stored or has_source_torso):
             resumed, parts = self._inherit(source_policy, resumed, written)
         if source := (resumed | written).get("offline"):
+            require_apart(source, written["save_dir"])
             # A run that has begun has the data itself, whatever has become of its source.
-            data = dict(stored or settings_of_data(source, written["save_dir"]))
+            data = dict(stored or settings_of_data(source))
             data = stored_settings.stored_layer(EnvSettings, data, ())
             written |= data | self.given
 

@@ -131,6 +131,7 @@ def test_resuming_restores_weights_statistics_and_count_and_evaluation_stalls_no
         steps.append(progress.step)
 
     settings = {"num_envs": 1, "hidden": [4], "eval_freq": 0, "save_dir": "run", "quiet": True}
+    settings |= {"rollout_steps": 5}
     a3c.learn(Chain(), num_steps=3000, callbacks=[dawdle], **settings)
     assert steps[-1] == 3000 and len(rows("run/episodes.csv")) > 1500
     before = read_checkpoint(checkpoints("run")[-1])["model"]

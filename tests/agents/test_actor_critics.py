@@ -14,7 +14,7 @@ SMALL = {"hidden": [16], "eval_freq": 0, "quiet": True, "lr": "0:0.01,100%:0"}
 TINY = {
     "ppo": SMALL | {"num_envs": 8, "rollout_steps": 8, "minibatches": 2, "clip": 0.2},
     "a2c": SMALL | {"num_envs": 4, "rollout_steps": 4, "rmsprop_style": "keras"},
-    "a3c": SMALL | {"num_envs": 1, "rollout_steps": 8},
+    "a3c": SMALL | {"num_envs": 1, "rollout_steps": 8, "config": "atari"},
 }
 
 

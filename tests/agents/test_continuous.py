@@ -101,18 +101,18 @@ ON_POLICY = {"num_steps": 12_000, "rollout_steps": 16, "lr": "0:0.01,100%:0"}
     ("agent", "settings"),
     [
         ("sac", OFF_POLICY),
-        ("td3", OFF_POLICY | {"target_noise": 0.05}),
-        ("td3", OFF_POLICY | {"config": "ddpg"}),
+        ("td3", OFF_POLICY | {"target_noise": 0.05, "action_noise": 0.3}),
+        ("td3", OFF_POLICY | {"config": "ddpg", "action_noise": 0.3}),
         ("ppo", ON_POLICY | {"epochs": 2}),
         ("a2c", ON_POLICY | {"use_lstm": True, "lstm_size": 8, "rollout_steps": 8}),
-        ("a3c", ON_POLICY | {"num_envs": 1, "lr": 0.003}),
+        ("a3c", ON_POLICY | {"num_envs": 1, "lr": 0.003, "hidden": [32]}),
     ],
 )
 def test_the_best_action_is_found_and_the_value_bootstraps_over_the_time_limit(agent, settings):
     learn = getattr(kerasrl, agent).learn
-    policy = learn(Target, gamma=0.5, hidden=[32, 32], eval_freq=0, quiet=True, **settings)
+    policy = learn(Target, gamma=0.5, eval_freq=0, quiet=True, **{"hidden": [32, 32]} | settings)
     outputs = policy.predict([[1.0]])
-    assert (np.abs(outputs["action"][0] - Target.BEST) < [[0.75], [0.075]]).all()
+    assert Target().step(outputs["action"][0])[1] > 0.85, "random actions earn -0.3"
     assert 1.4 < outputs["value"][0] < 2.6, "it would be at most 1 if the limit ended the return"
 
 

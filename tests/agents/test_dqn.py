@@ -52,7 +52,7 @@ def test_true_values_are_learned(head, switches):
 @EACH_HEAD
 @pytest.mark.parametrize("multi_step", [1, 3])
 def test_values_bootstrap_through_a_time_limit(head, multi_step):
-    policy = dqn.learn(Treadmill(), multi_step=multi_step, **LEARNS_VALUES | head)
+    policy = dqn.learn(Treadmill(), **LEARNS_VALUES | head | {"multi_step": multi_step})
     np.testing.assert_allclose(policy.predict([[1.0]])["q_values"], 2, atol=0.05)
 
 
@@ -76,6 +76,7 @@ def test_the_quantile_head_learns_the_true_distribution():
 
 def test_the_implicit_head_learns_the_true_distribution():
     settings = LEARNS_VALUES | HEADS["implicit_quantile"] | {"hidden": [64], "nb_atoms": 6}
+    settings |= {"lr": "0:0.004,100%:0", "num_steps": 10_000}  # a higher rate kills the embedding
     quantiles = dqn.learn(Lottery(), **settings).predict([0])["quantiles"][0, 0]
     np.testing.assert_allclose(quantiles[[0, 1, 2, 3, 5]], [0.5] * 4 + [1.5], atol=0.1)
 
@@ -397,6 +398,9 @@ def test_a_network_that_cannot_be_saved_is_refused_before_training(tmp_path):
     class Opaque(keras.Model):
         def __init__(self, thing):
             super().__init__()
+
+        def call(self, x):
+            return x
 
     with pytest.raises(InputError, match="cannot save this network"):
         dqn.learn("CartPole-v1", network=Opaque(object()), save_dir="run")

@@ -23,6 +23,7 @@ OFFLINE = {
     "quiet": True,
 }
 RANDOM_PLAY = TINY_DQN | {"exploration": 1, "learning_starts": 1000, "num_envs": 3}
+RANDOM_PLAY |= {"normalize_observations": False}
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +56,7 @@ def test_cql_keeps_to_the_one_action_in_the_data(head):
 
     greedy = dqn.learn(Toll(), save_dir="data", **RANDOM_PLAY | {"exploration": 0}).act([1.0])
     settings = OFFLINE | {"head": head, "num_steps": 150, "hidden": [], "offline": "data"}
+    settings |= {"config": "atari"}
     assert dqn.learn(Toll(), cql=True, **settings).act([1.0]) == greedy
     assert dqn.learn(Toll(), **settings).act([1.0]) != greedy
 

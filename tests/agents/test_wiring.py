@@ -42,6 +42,7 @@ def test_dqn_follows_its_schedules_and_gives_each_error_back_as_a_priority(calls
     )
     priorities = calls_of(PrioritizedReplayBuffer, "update_priorities")
     settings = {"num_steps": 40, "learning_starts": 0, "learning_freq": 10, "batch_size": 4}
+    settings |= {"num_envs": 1}
     dqn.learn(Chain(), head="scalar", prioritized=True, prioritized_beta0=0.2, **TINY | settings)
     assert [beta for (_, beta), _ in samples] == pytest.approx([0.4, 0.6, 0.8, 1])
     assert [x.metrics["learning_rate"] for _, x in updates] == pytest.approx([0.3, 0.2, 0.1, 0])

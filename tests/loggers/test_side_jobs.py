@@ -1,6 +1,7 @@
 """Output, plots, films and a full disk may fail or stall, and cost neither the run nor a model."""
 
 import errno
+import functools
 import io
 import os
 import signal
@@ -97,11 +98,17 @@ def test_a_command_whose_log_is_on_a_full_disk_succeeds():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
 def test_a_signal_that_also_ends_the_reader_saves_the_run_and_its_models(number):
     words = flags(SHORT | {"env": "CartPole-v1", "quiet": False, "num_steps": 10**8})
-    with start(*words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
-        wait_until(Path("run/episodes.csv").exists)
-        process.stdout.close()
-        process.send_signal(number)
-        assert process.wait(120) == 128 + number
+    heed = functools.partial(signal.signal, number, signal.SIG_DFL)  # nohup would ignore it
+    with start(
+        *words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, preexec_fn=heed
+    ) as process:
+        try:
+            wait_until(Path("run/episodes.csv").exists)
+            process.stdout.close()
+            process.send_signal(number)
+            assert process.wait(120) == 128 + number
+        finally:
+            process.kill()
     assert kerasrl.load("run", "final")
 
 

@@ -23,7 +23,7 @@ def explorer_of(learner):
 
 def actor_critic(agent, env="CartPole-v1", **settings):
     """Returns a network, and the run that it was built for."""
-    run = Run(experiment_of(agent, env, **settings))
+    run = Run(experiment_of(agent, env, **{"config": "atari"} | settings))
     builder = run.network_builder(run.settings.initialization)
     return ActorCritic(builder, run.settings.lstm_units, run.settings.shared_torso), run
 
