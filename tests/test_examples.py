@@ -46,6 +46,7 @@ def test_cartpole_reaches_475(example):
     assert means[-1] >= 475
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("example", "small"), [("hl_gauss", TINY_DQN), ("pqn", SMALL_PQN)])
 def test_a_run_resumes_exactly_and_exports(example, small, capsys):
     settings = small | {"save_freq": 50, "eval_freq": 100, "eval_episodes": 2, "quiet": True}

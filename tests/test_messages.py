@@ -48,6 +48,7 @@ def test_an_address_in_the_wrong_place_is_never_printed_whole(words, address, ca
     assert result.status == 2 and not any(part in result.err for part in SECRET.split("/"))
 
 
+@pytest.mark.slow
 @given(st.from_regex(r"[A-Za-z0-9+/@:_=-]{8,40}", fullmatch=True))
 def test_no_error_holds_a_password_from_a_url(secret):
     error = InputError(f"Cannot read 's3://me:{secret}@bucket/x', nor me@example.org.")
@@ -113,6 +114,7 @@ def test_what_could_never_fit_or_end_is_refused(words, fix, capsys, monkeypatch)
     assert result.status == 2 and fix in result.err and not os.listdir()
 
 
+@pytest.mark.slow
 def test_a_long_start_evaluation_or_restore_shows_progress(capsys, monkeypatch):
     class Sluggish(Treadmill):
         def reset(self, **options):

@@ -73,6 +73,7 @@ def test_the_readme_shows_the_export_example_as_it_is():
     assert python_blocks("README.md")[-1] in (ROOT / "examples/play_export.py").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["docs/python.md", "docs/extending.md", "docs/your-own-task.md"])
 def test_the_python_examples_run(page):
     names = {}

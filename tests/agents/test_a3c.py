@@ -64,6 +64,7 @@ def test_the_gradient_is_summed_then_clipped_then_decayed_except_on_biases():
     )
 
 
+@pytest.mark.slow
 def test_a_worker_s_error_ends_the_run_and_every_process():
     with pytest.raises(TrainingError, match=r"Worker 0 stopped the run.*fell over"):
         a3c.learn(lambda: Faulty("raise", after=20), num_envs=1, hidden=[4], quiet=True)
@@ -83,6 +84,7 @@ def is_running(process):
         return False
 
 
+@pytest.mark.slow
 def test_workers_are_replaced_never_outlive_the_parent_and_the_run_resumes():
     words = [
         "a3c",
@@ -121,6 +123,7 @@ def test_workers_are_replaced_never_outlive_the_parent_and_the_run_resumes():
     assert steps == sorted(steps) and Path("run/final.keras").exists()
 
 
+@pytest.mark.slow
 def test_resuming_restores_weights_statistics_and_count_and_evaluation_stalls_no_worker():
     steps = []
 
@@ -146,6 +149,7 @@ def test_resuming_restores_weights_statistics_and_count_and_evaluation_stalls_no
     )
 
 
+@pytest.mark.slow
 def test_the_script_takes_its_recipe_s_flags():
     recipe = (
         "--seed 3 --outdir run --steps 300 --t-max 4 --beta 0.02 --lr 1e-3 --eval-frequency 1e6"
@@ -177,6 +181,7 @@ def test_a_constant_schedule_stays_constant(rate):
     assert resolved("a3c", lr=rate)[0].lr.value(99, 100) == 0.5
 
 
+@pytest.mark.slow
 def test_a_worker_that_exits_with_status_0_ends_the_run():
     started = time.monotonic()
     with pytest.raises(TrainingError, match="Worker 0 exited with status 0"):
@@ -221,6 +226,7 @@ for env in ("Mine-v0", changed):
 """
 
 
+@pytest.mark.slow
 def test_workers_get_what_the_user_s_script_registered_or_changed_and_see_no_gpu():
     Path("script.py").write_text(SCRIPT)
     result = python("script.py", CUDA_VISIBLE_DEVICES="0")
@@ -228,6 +234,7 @@ def test_workers_get_what_the_user_s_script_registered_or_changed_and_see_no_gpu
     assert "Overriding environment" not in result.err
 
 
+@pytest.mark.slow
 def test_several_workers_learn_cartpole():
     """Racing workers cannot be seeded, so any evaluation may be the one that shows it."""
     means, workers = [0], set()

@@ -22,6 +22,7 @@ def learn(agent, env, **settings):
     return getattr(kerasrl, agent).learn(env, **TINY[agent] | settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", TINY)
 def test_the_best_policy_and_its_values_are_learned(agent):
     keras.utils.set_random_seed(0)
@@ -31,6 +32,7 @@ def test_the_best_policy_and_its_values_are_learned(agent):
     np.testing.assert_allclose(outputs["value"], [0.5, 1], atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "a2c"])
 def test_values_bootstrap_through_a_time_limit(agent):
     policy = learn(agent, Treadmill(3), gamma=0.5, num_steps=4000)
@@ -47,6 +49,7 @@ def recall_score(act_on_episode):
     return total / 100
 
 
+@pytest.mark.slow
 def test_recall_is_learned_with_memory_alone():
     """A stack of frames is memory. With the same budget and no stack, the score stays at chance."""
 
@@ -59,6 +62,7 @@ def test_recall_is_learned_with_memory_alone():
     assert last_scores(3) > 0.95 and 0.4 < last_scores(1) < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", TINY)
 def test_an_lstm_remembers_and_its_export_carries_state(agent):
     policy = learn(agent, Recall(), num_steps=6000, use_lstm=True, lstm_size=16)
@@ -83,6 +87,7 @@ def test_an_lstm_remembers_and_its_export_carries_state(agent):
     assert recall_score(exported) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "a2c"])
 def test_cartpole_reaches_475(agent):
     means = []

@@ -29,6 +29,7 @@ HEADS = {
 EACH_HEAD = pytest.mark.parametrize("head", HEADS.values(), ids=HEADS)
 
 
+@pytest.mark.slow
 @EACH_HEAD
 @pytest.mark.parametrize(
     "switches",
@@ -56,6 +57,7 @@ def test_values_bootstrap_through_a_time_limit(head, multi_step):
     np.testing.assert_allclose(policy.predict([[1.0]])["q_values"], 2, atol=0.05)
 
 
+@pytest.mark.slow
 @EACH_HEAD
 def test_advantage_learning_keeps_the_best_values_and_divides_the_gaps_by_one_minus_its_share(head):
     policy = dqn.learn(Chain(), **LEARNS_VALUES | head | {"advantage_learning": 0.15})
@@ -63,6 +65,7 @@ def test_advantage_learning_keeps_the_best_values_and_divides_the_gaps_by_one_mi
     np.testing.assert_allclose(policy.predict([0, 1])["q_values"], expected, atol=0.03)
 
 
+@pytest.mark.slow
 def test_the_categorical_head_learns_the_true_distribution():
     outputs = dqn.learn(Lottery(), **LEARNS_VALUES | HEADS["categorical"]).predict([0])
     expected = 0.75 * (outputs["support"] == 0.5) + 0.25 * (outputs["support"] == 1.5)
@@ -74,13 +77,15 @@ def test_the_quantile_head_learns_the_true_distribution():
     np.testing.assert_allclose(outputs["quantiles"][0, 0], [0.5] * 6 + [1.5] * 2, atol=0.05)
 
 
+@pytest.mark.slow
 def test_the_implicit_head_learns_the_true_distribution():
-    settings = LEARNS_VALUES | HEADS["implicit_quantile"] | {"hidden": [64], "nb_atoms": 6}
-    settings |= {"lr": "0:0.004,100%:0", "num_steps": 10_000}  # a higher rate kills the embedding
+    settings = LEARNS_VALUES | HEADS["implicit_quantile"] | {"nb_atoms": 6}
+    settings |= {"hidden": [32, 32]}  # the embedding is as wide as the layer before the last
     quantiles = dqn.learn(Lottery(), **settings).predict([0])["quantiles"][0, 0]
     np.testing.assert_allclose(quantiles[[0, 1, 2, 3, 5]], [0.5] * 4 + [1.5], atol=0.1)
 
 
+@pytest.mark.slow
 @EACH_HEAD
 def test_munchausen_learns_the_soft_values(head):
     """With equal actions, Q = 1 + alpha tau ln(1/2) + gamma (Q + tau ln 2)."""
@@ -89,6 +94,7 @@ def test_munchausen_learns_the_soft_values(head):
     np.testing.assert_allclose(policy.predict([[1.0]])["q_values"], 2 + 0.6 * np.log(2), atol=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", HEADS)
 def test_cartpole_reaches_475(head):
     means = []
@@ -254,6 +260,7 @@ def test_the_target_is_copied_when_a_period_ends_between_two_step_counts(before,
     assert np.array_equal(learner.target[0], learner.network.weights[0]) == is_due
 
 
+@pytest.mark.slow
 def test_memory_is_flat_once_the_replay_is_full():
     """The resident size takes in TensorFlow's memory, which tracemalloc does not see."""
     python_sizes, resident_sizes = [], []
@@ -327,6 +334,7 @@ def test_the_perturbed_copy_lasts_an_episode_or_the_reset_period():
     assert [a == b for a, b in itertools.pairwise(copies)] == [True, False, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env",
     [
@@ -352,6 +360,7 @@ class Subclassed(keras.Model):
         return self.parts[1](self.parts[0](x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make", [Subclassed, lambda: keras.Sequential([keras.layers.Dense(8, "tanh")])]
 )

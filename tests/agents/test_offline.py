@@ -61,6 +61,7 @@ def test_cql_keeps_to_the_one_action_in_the_data(head):
     assert dqn.learn(Toll(), **settings).act([1.0]) != greedy
 
 
+@pytest.mark.slow
 def test_a_run_takes_the_data_s_game_and_resumes_exactly_without_it():
     game = {"obs_type": "ram", "frame_stack": 2, "max_episode_steps": 30, "clip_rewards": False}
     dqn.learn("Boxing", save_dir="data", **RANDOM_PLAY | game)
@@ -97,6 +98,7 @@ def test_what_cannot_work_is_refused_before_anything_is_written(data, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["replaced", "half deleted"])
 def test_a_run_resumes_from_its_own_data_whatever_became_of_the_source(data, harm):
     shutil.copytree(data, "data")

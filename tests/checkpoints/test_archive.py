@@ -35,6 +35,7 @@ TREES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(TREES)
 def test_any_tree_comes_back(tree):
     with tempfile.TemporaryDirectory() as folder:

@@ -76,6 +76,7 @@ def where(request, monkeypatch):
     return {"remote": f"az://c{uuid.uuid4().hex}/some/run"}
 
 
+@pytest.mark.slow
 def test_a_new_machine_resumes_from_the_remote_copy(where, capsys, caplog):
     remote = remote_at(where)
 
@@ -104,6 +105,7 @@ def test_a_new_machine_resumes_from_the_remote_copy(where, capsys, caplog):
     assert copied == Path("new/final.keras").read_bytes()
 
 
+@pytest.mark.slow
 def test_args_json_keeps_the_container_and_the_key_comes_from_the_environment(azurite, monkeypatch):
     where = container(azurite)
     dqn.learn(save_dir="run", **DQN | where)
@@ -117,6 +119,7 @@ def test_args_json_keeps_the_container_and_the_key_comes_from_the_environment(az
     assert saved_step("run") == 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["azurite", "s3"])
 def test_training_goes_on_through_an_outage(kind, request, caplog):
     server = request.getfixturevalue(kind)
@@ -136,6 +139,7 @@ def test_training_goes_on_through_an_outage(kind, request, caplog):
     assert KEY not in caplog.text
 
 
+@pytest.mark.slow
 def test_without_the_storage_only_a_local_run_goes_on(caplog):
     where = bucket(S3())  # never started
     with pytest.raises(TrainingError, match="Try again"):
@@ -153,6 +157,7 @@ def test_a_wrong_key_is_bad_input_and_is_not_repeated(azurite, capsys):
     assert not os.listdir()
 
 
+@pytest.mark.slow
 def test_another_run_s_copy_is_never_touched(s3):
     where = bucket(s3)
     dqn.learn(save_dir="first", **DQN | where)
@@ -168,6 +173,7 @@ def test_another_run_s_copy_is_never_touched(s3):
     assert remote_at(where).manifests() == before and not Path("empty").exists()
 
 
+@pytest.mark.slow
 def test_a_damaged_remote_checkpoint_falls_back_and_is_mended(s3, caplog):
     where = bucket(s3)
     remote = remote_at(where)
@@ -185,6 +191,7 @@ def test_a_damaged_remote_checkpoint_falls_back_and_is_mended(s3, caplog):
     assert read_checkpoint(Path("copy"))["progress"]["step"] == 200
 
 
+@pytest.mark.slow
 def test_an_upload_that_outlasts_several_saves_is_completed(s3):
     where, is_fast, is_uploading = bucket(s3), threading.Event(), threading.Event()
     remote = remote_at(where)
@@ -211,6 +218,7 @@ def test_an_upload_that_outlasts_several_saves_is_completed(s3):
     assert len(checkpoints("run")) == 2
 
 
+@pytest.mark.slow
 def test_credentials_for_one_prefix_are_enough(s3, caplog):
     where = bucket(s3)
     remote, name = remote_at(where), where["remote"].split("/")[2]

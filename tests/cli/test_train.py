@@ -73,6 +73,7 @@ def test_a_missing_extra_says_how_to_install_it(capsys, monkeypatch):
     assert result.status == 2 and 'pip install ".[remote]"' in result.err
 
 
+@pytest.mark.slow
 def test_the_atari_script_starts_quietly_and_takes_its_recipe_s_flags():
     recipe = (
         "--env Pong --nb-atoms 51 --seed 0 --num_steps 1e2 --replay-buffer-size 1_000 "
@@ -103,6 +104,7 @@ def test_the_atari_script_starts_quietly_and_takes_its_recipe_s_flags():
     ]
 
 
+@pytest.mark.slow
 def test_the_ram_script_shows_a_bar_on_a_terminal_and_films_its_games():
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (30, 100))

@@ -35,6 +35,7 @@ def runs(tmp_path_factory, without_xla):
     return folder
 
 
+@pytest.mark.slow
 def test_evaluate_prints_the_protocol_and_a_human_normalised_score(runs, capsys):
     result = command(
         capsys,
@@ -66,6 +67,7 @@ def test_evaluate_json_is_one_seeded_object(runs, capsys, run):
         assert first[name] == pytest.approx(getattr(statistics, name)(first["scores"]))
 
 
+@pytest.mark.slow
 def test_record_an_mp4_at_the_game_s_own_resolution(runs, capsys):
     assert command(capsys, "record", runs / "pong", "new folder/-game.mp4").status == 0
     video = imageio_ffmpeg.read_frames("new folder/-game.mp4")
@@ -124,6 +126,7 @@ def protocol_of(capsys, *words):
     return json.loads(result.out)
 
 
+@pytest.mark.slow
 def test_evaluate_takes_the_stickiness_that_a_name_implies(runs, capsys):
     env = gym.make("ALE/Seaquest-v5", obs_type="ram")
     dqn.learn(env, **TINY_DQN | {"num_steps": 1, "max_episode_steps": 5}).save("own.keras")

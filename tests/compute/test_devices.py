@@ -41,6 +41,7 @@ def test_where_xla_cannot_compile_the_message_names_the_flag(capsys):
     assert command(capsys, "evaluate", STORED, "--no-xla", "--max-episode-steps", 5).status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("broken_xla")
 @pytest.mark.parametrize("agent", ["dqn", "a2c"])
 def test_without_xla_nothing_is_compiled(agent):

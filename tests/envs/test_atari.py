@@ -157,6 +157,7 @@ def test_fully_sticky_actions_never_change(obs_type):
     assert (free.observations != idle.observations).any()
 
 
+@pytest.mark.slow
 @EMULATORS
 def test_games_in_progress_are_restored_exactly(how, monkeypatch):
     monkeypatch.setattr(vector, "RESEED_AFTER_STEPS", 200)
@@ -201,6 +202,7 @@ def test_both_emulators_start_a_game_in_the_same_way():
     assert native.observations[0, -1, 40:72, 6:78].any()  # the ball is in play
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [lambda x: x[:-9], lambda x: x[:40], lambda x: x[:8] + x[12:]])
 def test_a_console_s_state_in_another_format_starts_new_games_and_says_so(change, caplog):
     envs = envs_of("Breakout-ram", 2, **PLAIN_START)

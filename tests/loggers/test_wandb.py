@@ -48,6 +48,7 @@ def values(items):
     return {item.key or item.nested_key[0]: json.loads(item.value_json) for item in items}
 
 
+@pytest.mark.slow
 def test_a_resumed_run_goes_on_as_the_same_run_and_no_secret_is_stored(capsys, monkeypatch):
     import wandb
 

@@ -61,6 +61,7 @@ class Dot(gym.Env):
         return self.IMAGES[self.place].copy(), float(self.place), True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("reach", "values"), [(0, [0, 1]), ("10%:0,20%:1", [0.5, 0.5])])
 def test_places_within_reach_of_each_other_come_to_share_their_value(reach, values):
     settings = {"torso": "small", "hidden": [16], "head": "scalar", "frame_stack": 1}

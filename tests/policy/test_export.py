@@ -76,6 +76,7 @@ def vector_policy():
     return make_policy("ram-scalar")
 
 
+@pytest.mark.slow
 def test_every_network_and_head_works_without_kerasrl():
     rng, expected = np.random.default_rng(0), {}
     for name in VARIANTS:
@@ -113,6 +114,7 @@ def test_every_network_and_head_works_without_kerasrl():
                     )
 
 
+@pytest.mark.slow
 def test_the_export_s_signature_and_description():
     make_policy("nature-c51").export("export")
     about = json.loads(Path("export/policy.json").read_text())
@@ -135,6 +137,7 @@ def test_the_export_s_signature_and_description():
     assert "outputs['q_values']" in shown and "(-1, 6, 51)" in shown
 
 
+@pytest.mark.slow
 def test_the_readme_s_script_gives_the_export_what_training_gave_the_network():
     """The model is that of `make train`. It loses if its frames are prepared wrongly."""
     policy = kerasrl.load(ROOT / "tests/policy/trained-pong.keras")

@@ -115,6 +115,7 @@ def own_parts(activation="tanh", factor=1.0, optimizer=None, dtype=np.float32, a
     }
 
 
+@pytest.mark.slow
 def test_new_objects_of_the_same_kind_resume_without_a_warning(begun, caplog):
     shutil.copytree(begun, "run")
     dqn.learn(**own_parts() | SHORT | {"num_steps": 20})

@@ -67,6 +67,7 @@ def test_every_command_keeps_its_flags():
         assert set(flags.split()) <= set(today[name].split()), name
 
 
+@pytest.mark.slow
 def test_an_episode_unpacks_into_four_fields():
     episodes = []
     callbacks = [lambda progress: episodes.extend(progress.games)]

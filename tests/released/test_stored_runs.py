@@ -55,6 +55,7 @@ def test_a_replay_holds_its_transitions(name):
     assert_close(found["sums"], expected["sums"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EACH_RUN)
 def test_the_same_call_resumes_with_the_same_counters_episodes_and_losses(name, caplog):
     expected = copy_here(name)["continuation"]
@@ -64,6 +65,7 @@ def test_the_same_call_resumes_with_the_same_counters_episodes_and_losses(name, 
     assert "new episodes" not in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dqn-states", "dqn-one-atom", "dqn-time-limit"])
 def test_a_run_resumes_again_from_what_this_release_added_to_it(name):
     case = CASES[name]

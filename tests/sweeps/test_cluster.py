@@ -47,6 +47,7 @@ def cluster(monkeypatch, tmp_path):
                 kill_family(nodes.pid)
 
 
+@pytest.mark.slow
 def test_a_run_whose_node_dies_goes_on_from_its_remote_checkpoint(cluster):
     (address, doomed), storage, gate = cluster, S3(), Path("gate")
     assert address.startswith("127.0.0.1:")
@@ -76,6 +77,7 @@ def test_a_run_whose_node_dies_goes_on_from_its_remote_checkpoint(cluster):
     assert [record.status for record in read_records([Path("study")])] == ["finished"] * 2
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_the_runs_in_progress_and_starts_no_other_and_none_sees_a_gpu(cluster):
     Path("gate").touch()
     write_sweep({"seed": [1, 2, 3]}, env=GATED)

@@ -1,10 +1,13 @@
 import signal
 from pathlib import Path
 
+import pytest
+
 from tests.support.runs import ROOT, background, command, rows, saved_step, wait_until
 from tests.support.sweeps import FALLS, GATED, STEPS, write_sweep
 
 
+@pytest.mark.slow
 def test_a_sweep_is_stopped_resumed_past_a_failure_and_skips_what_is_finished(capsys, monkeypatch):
     monkeypatch.setenv("GATE", "gate")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
@@ -34,6 +37,7 @@ def test_a_sweep_is_stopped_resumed_past_a_failure_and_skips_what_is_finished(ca
     assert command(capsys, *words, "--index", 2).status == 2
 
 
+@pytest.mark.slow
 def test_a_second_sweep_leaves_a_live_one_alone(capsys, monkeypatch):
     monkeypatch.setenv("GATE", "gate")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
@@ -49,6 +53,7 @@ def test_a_second_sweep_leaves_a_live_one_alone(capsys, monkeypatch):
         assert {path: path.read_bytes() for path in markers} == markers
 
 
+@pytest.mark.slow
 def test_a_run_that_exits_with_status_0_too_soon_has_failed(capsys, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     write_sweep({"seed": [1]}, env="tests.support.envs:Quits-v0")

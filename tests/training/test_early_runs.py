@@ -11,6 +11,7 @@ import kerasrl
 from tests.support.runs import saved_step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fixture", sorted((Path(__file__).parent / "version_1").glob("*")), ids=lambda p: p.name
 )

@@ -59,6 +59,7 @@ def kill_at_some_moment(process, rng, mid_save):
     assert process.wait() == -signal.SIGKILL
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", RUNS.values(), ids=RUNS)
 def test_a_run_killed_again_and_again_ends_like_one_left_alone(run, request):
     kills, rng = request.config.getoption("--kills"), random.Random(0)
@@ -78,6 +79,7 @@ def test_a_run_killed_again_and_again_ends_like_one_left_alone(run, request):
     assert_same_run("killed", "whole")
 
 
+@pytest.mark.slow
 def test_sigterm_saves_and_exits_with_143():
     with trainer("dqn", "--config", "cartpole", "--save-dir", "run") as process:
         wait_until(

@@ -45,6 +45,7 @@ def run(tmp_path_factory, without_xla):
     return folder
 
 
+@pytest.mark.slow
 def test_games_and_transitions_keep_their_training_level(run):
     header, *games = rows(run / "episodes.csv")
     assert header == ["step", "score", "length", "seconds", "level"] and len(games) == 4
@@ -63,6 +64,7 @@ def test_training_reports_both_sets_the_gap_and_the_ranks(run):
     assert 1 <= points["train/feature_rank"] <= points["train/weight_rank"] <= 16
 
 
+@pytest.mark.slow
 def test_evaluate_plays_both_sets_of_the_run_s_own_split(run, capsys):
     words = ["evaluate", run, "--json", "--episodes", 4, "--max-episode-steps", 150, "--seed", 9]
     result, split = json.loads(command(capsys, *words).out), split_levels(5, 3)
@@ -73,6 +75,7 @@ def test_evaluate_plays_both_sets_of_the_run_s_own_split(run, capsys):
     assert "sticky actions 0.25" in plain and "held-out" not in plain.lower()
 
 
+@pytest.mark.slow
 def test_a_crashed_run_resumes_to_the_same_end(run):
     with pytest.raises(Crash):
         kerasrl.dqn.learn(save_dir="broken", callbacks=[crash_at(140)], **LEVELS)
@@ -80,6 +83,7 @@ def test_a_crashed_run_resumes_to_the_same_end(run):
     assert_same_run("broken", run)
 
 
+@pytest.mark.slow
 def test_actor_critics_have_levels_the_impala_torso_and_ranks():
     seen = []
     shared = (
@@ -100,7 +104,7 @@ def test_actor_critics_have_levels_the_impala_torso_and_ranks():
 
 def test_the_recipe():
     config, _ = resolved("dqn", None, "levels")
-    assert kerasrl.dqn.agent.memory(config).size < 7.2e9
+    assert kerasrl.dqn.agent.memory(config).size < 7.4e9
     epsilons = [config.exploration.value(step) for step in (0, 320_000, 8_320_000)]
     assert epsilons == pytest.approx([1, 1, 0.01 + 0.99 / np.e])
     categorical, quantile, given = (

@@ -28,12 +28,14 @@ NAMED |= {"network": f"{MODULE}:torso"}
 SAVED = TINY_DQN | {"env": "CartPole-v1", "save_freq": 50, "log_freq": 50}
 
 
+@pytest.mark.slow
 def test_a_loss_of_one_s_own_decides_what_is_learned():
     """The first state's second action is now worth gamma times the mean of 0.2 and 1."""
     policy = dqn.learn(Chain(), loss=own_parts.ExpectedSarsa, head="scalar", **LEARNS_VALUES)
     np.testing.assert_allclose(policy.predict([0])["q_values"], [[0.2, 0.3]], atol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make_parts",
     [

@@ -37,6 +37,7 @@ NEWER_VARIANTS |= {"target_tau": 0.1, "boltzmann": 0.5, "noisy": True, "overlap"
 LSTM = {"use_lstm": True, "lstm_size": 8}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "settings"),
     [
@@ -98,6 +99,7 @@ def resume(**settings):
     return dqn.learn(Chain(), save_dir="run", **DQN | settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "stop"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
 )
@@ -116,6 +118,7 @@ def test_a_signal_saves_stops_and_leaves_no_trace(finished, number, stop):
     assert_same_run("cut", finished)
 
 
+@pytest.mark.slow
 def test_a_signal_cuts_an_evaluation_short_and_it_is_redone(finished):
     class Signalling(Chain):
         steps = 0
@@ -183,6 +186,7 @@ def test_a_run_keeps_its_settings_when_its_preset_is_tuned_anew():
         dqn.learn(config="quick", num_steps=64, seed=1, **small)
 
 
+@pytest.mark.slow
 def test_a_run_from_before_a_setting_existed_does_not_take_it_from_the_preset():
     small = {"env": "Pong", "save_dir": "run", "screen_size": 24, "num_envs": 1}
     small |= {"replay_buffer_size": 4000, "eval_freq": 0, "quiet": True}
@@ -236,6 +240,7 @@ def test_a_run_with_no_whole_checkpoint_is_not_overwritten(finished, harm):
     assert files("run") == before
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_checkpoint_before(finished, monkeypatch, caplog):
     def checksum_on_a_full_disk(path):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -267,6 +272,7 @@ def test_logs_catch_up_after_a_failed_write(finished, caplog):
     assert_same_run("blocked", finished)
 
 
+@pytest.mark.slow
 def test_an_environment_that_cannot_be_restored_goes_on_with_new_episodes(caplog):
     settings = DQN | {"save_dir": "run", "multi_step": 3}
     with pytest.raises(Crash):
@@ -310,6 +316,7 @@ def test_the_run_folder_holds_what_is_promised(finished):
     assert Path("run/learning_curve.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_best_model_is_the_best_evaluated():
     class Fading(Treadmill):
         pay = 1
@@ -330,6 +337,7 @@ def test_the_best_model_is_the_best_evaluated():
     assert (kerasrl.load("run").predict([[1.0]])["q_values"] != seen["q_values"]).all()
 
 
+@pytest.mark.slow
 def test_evaluation_does_not_disturb_training(finished):
     dqn.learn(Chain(), save_dir="plain", **DQN | {"eval_freq": 0, "eval_episodes": None})
     one, other = (
