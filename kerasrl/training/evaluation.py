@@ -51,9 +51,10 @@ def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) ->
         causes.append("the rewards are not scaled (normalize_rewards)")
     if not factory.rom:
         causes.append("the observation lacks something that the reward depends on (frame_stack)")
+    noise = f", within the noise of {len(result.scores)} episodes" if result.mean > level else ""
     warn(
         f"The policy scores {format_score(result.mean)}, which is no better than random play "
-        f"({format_score(level)}). The likeliest causes: {'; '.join(causes)}."
+        f"({format_score(level)}){noise}. The likeliest causes: {'; '.join(causes)}."
     )
 
 

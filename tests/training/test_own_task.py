@@ -62,3 +62,14 @@ def test_info_and_a_callback_s_metrics_are_logged():
     assert "right" in header[-1] and all(float(row[1]) == float(row[-1]) for row in episodes)
     tags = " ".join(tag for tag, _, _ in curves("run"))
     assert "info/right" in tags and "doubled_step" in tags
+
+
+def test_a_key_that_only_training_has_seen_in_info_draws_no_warning(caplog):
+    class Once(Guess):
+        infos = iter([{"rare": 1}])
+
+        def step(self, action):
+            return *super().step(action)[:4], next(self.infos, {})
+
+    kerasrl.a2c.learn(Once, log_info=["rare", "absent"], num_envs=1, **SMALL)
+    assert "'absent'" in caplog.text and "'rare'" not in caplog.text

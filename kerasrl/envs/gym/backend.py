@@ -29,13 +29,14 @@ class GymBackend(SerialBackend):
         max_episode_steps: int,
         rng: np.random.Generator,
         camera: Camera | None,
-        log_info: Sequence[str] = (),
+        log_info: Sequence[str],
+        found_info: set[str],
     ) -> None:
         super().__init__(spec, len(envs), camera)
         self._envs, self._max_episode_steps = envs, max_episode_steps
         self.cleanup = contextlib.ExitStack()  # what `close` does
         self._action_log = ActionLog(len(envs), rng, spec.actions.dtype)
-        self._log_info, self._found_info = log_info, set[str]()
+        self._log_info, self._found_info = log_info, found_info
         self._info_values = [collections.defaultdict[str, list[float]](list) for _ in envs]
         self._episode_infos: dict[int, dict[str, float]] = {}
 
@@ -103,7 +104,7 @@ class GymBackend(SerialBackend):
         return frame, read_reward(reward), bool(terminated), bool(truncated)
 
     def _mean_info(self, index: int) -> dict[str, float]:
-        self._found_info |= self._info_values[index].keys()
+        self._found_info.update(self._info_values[index])
         for key in set(self._log_info) - self._found_info:
             warn_once(f"--log-info: the info of a whole episode had no number under {key!r}.")
         return {key: statistics.fmean(values) for key, values in self._info_values[index].items()}

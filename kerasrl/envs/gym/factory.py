@@ -63,6 +63,7 @@ class GymFactory(EnvFactory):
             self._sources, self.num_envs = sources.makers_of(source), source.num_envs
         self._copier: EnvCopier | None = None
         self._in_training: Env | None = None
+        self._found_info: set[str] = set()  # keys of `log_info` that any episode has had
         self._possible_copies, self._has_reached_limit = 0, False
         probe = self._own or self._new()
         self._first: Env | None = probe.unwrapped
@@ -127,7 +128,13 @@ class GymFactory(EnvFactory):
                 cleanup.callback(setattr, self, "is_free", True)
             unstacked = [self._unstacked(env) for env in envs]
             backend = GymBackend(
-                unstacked, self.spec, limit, rng, camera, self.settings.log_info or ()
+                unstacked,
+                self.spec,
+                limit,
+                rng,
+                camera,
+                self.settings.log_info or (),
+                self._found_info,
             )
             batched = BatchedEnv(
                 backend, self.spec, num_envs, clip_rewards=self.settings.clip_rewards
