@@ -34,6 +34,7 @@ def shown(value):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="keeps each run's score")
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--peer-python", help="also run Stable-Baselines3, on the first seed")
     parser.add_argument("--jobs", type=int, default=2)
@@ -50,7 +51,7 @@ def main():
     print("| task | agent | steps | median | each seed | Stable-Baselines3 |")
     print("|---|---|---|---|---|---|")
     with ThreadPoolExecutor(args.jobs) as pool:
-        rows = [pool.submit(row, agent, task) for task in TASKS for agent in TASKS[task].steps]
+        rows = [pool.submit(row, agent, task) for task in args.tasks for agent in TASKS[task].steps]
         for future in rows:
             print(future.result(), flush=True)
 

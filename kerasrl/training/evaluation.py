@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from kerasrl.config.versions import DEFAULT_EPISODE_STEPS
 from kerasrl.console import format_score
 from kerasrl.envs.atari.human_scores import reference_scores
 from kerasrl.errors import warn
@@ -25,6 +26,14 @@ def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) ->
     """Compares the last evaluation with random play, and names the likeliest causes."""
     settings, factory, result = experiment.settings, experiment.eval_factory, progress.evaluation
     if result is None or result.step < progress.step:
+        return
+    if not (progress.episodes or factory.rom or getattr(settings, "offline", None)) and (
+        min(result.lengths, default=0) >= DEFAULT_EPISODE_STEPS
+    ):
+        warn(
+            "No episode has ended, in training or in evaluation. If the task has a goal, the policy "
+            "never found it: try dqn, or a denser reward. If it has none, set max_episode_steps."
+        )
         return
     if factory.rom:
         level = reference_scores().get(factory.rom, (-math.inf,))[0]

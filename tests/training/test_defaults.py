@@ -114,3 +114,9 @@ def test_a_fixed_support_that_saturates_draws_a_warning(caplog):
 def test_a_run_that_is_no_better_than_random_says_so(caplog):
     kerasrl.a2c.learn(Treadmill(), num_steps=100, quiet=True)
     assert "no better than random" in caplog.text and "scored the same" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_run_in_which_no_episode_ends_says_so(caplog):
+    kerasrl.a2c.learn(Treadmill(10**9), num_steps=100, eval_episodes=1, quiet=True)
+    assert "No episode has ended" in caplog.text
