@@ -31,8 +31,9 @@ def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) ->
         min(result.lengths, default=0) >= DEFAULT_EPISODE_STEPS
     ):
         warn(
-            "No episode has ended, in training or in evaluation. If the task has a goal, the policy "
-            "never found it: try dqn, or a denser reward. If it has none, set max_episode_steps."
+            "No episode has ended, in training or in evaluation. If the task has a goal, the "
+            "policy never found it: try dqn, or a denser reward. If it has none, set "
+            "max_episode_steps."
         )
         return
     if factory.rom:
