@@ -113,7 +113,11 @@ def test_the_best_action_is_found_and_the_value_bootstraps_over_the_time_limit(a
     policy = learn(Target, gamma=0.5, eval_freq=0, quiet=True, **{"hidden": [32, 32]} | settings)
     outputs = policy.predict([[1.0]])
     assert Target().step(outputs["action"][0])[1] > 0.85, "random actions earn -0.3"
-    assert 1.4 < outputs["value"][0] < 2.6, "it would be at most 1 if the limit ended the return"
+    if agent != "td3":  # in so few steps, it only gets near
+        assert (np.abs(outputs["action"][0] - Target.BEST) < [[0.75], [0.075]]).all()
+    # An LSTM bootstraps from a state that it is never trained in here.
+    most = 2.6 if settings.get("use_lstm") else 2.2
+    assert 1.4 < outputs["value"][0] < most, "it would be at most 1 if the limit ended the return"
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from keras.optimizers import SGD, Adam
 
 import kerasrl
 from kerasrl import InputError, dqn
-from tests.support.envs import Noise, Treadmill
+from tests.support.envs import Noise, Treadmill, licensed
 from tests.support.runs import TINY_DQN, files, saved_step
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -41,21 +41,10 @@ def test_such_a_function_serves_a_run_that_needs_only_one():
 
 
 def test_too_few_environments_for_evaluation_are_refused():
-    class Licensed(Treadmill):
-        in_use = 0
-
-        def __init__(self):
-            super().__init__()
-            if Licensed.in_use == 3:
-                raise RuntimeError("no licence left")
-            Licensed.in_use += 1
-
-        def close(self):
-            Licensed.in_use -= 1
-
+    env = licensed(3)
     with pytest.raises(InputError, match=r"Evaluation needs 10 more.*no licence left"):
-        dqn.learn(Licensed, callbacks=[never], **SHORT | {"eval_freq": 6})
-    assert not os.listdir() and Licensed.in_use == 0
+        dqn.learn(env, callbacks=[never], **SHORT | {"eval_freq": 6})
+    assert not os.listdir() and env.in_use == 0
 
 
 class Unregistered(keras.Layer):

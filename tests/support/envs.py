@@ -205,3 +205,21 @@ gym.register("Quits-v0", Quitting)
 gym.register("Pennies-v0", Paying, kwargs={"pay": 0.00125, "length": 1})
 gym.register("Gated-v0", Gated)
 gym.register("Falls-v0", Faulty, kwargs={"fault": "raise", "after": 20})
+
+
+def licensed(licences):
+    """Returns an environment class of which only so many can be open at once."""
+
+    class Licensed(Treadmill):
+        in_use = 0
+
+        def __init__(self):
+            super().__init__()
+            if Licensed.in_use == licences:
+                raise RuntimeError("no licence left")
+            Licensed.in_use += 1
+
+        def close(self):
+            Licensed.in_use -= 1
+
+    return Licensed

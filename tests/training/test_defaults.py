@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import kerasrl
 from kerasrl.networks.heads import WideCategoricalHead
 from kerasrl.networks.normalizer import Normalizer
-from tests.support.envs import Paying, Treadmill
+from tests.support.envs import Paying, Treadmill, licensed
 from tests.support.parts import q_learner
 from tests.support.runs import resolved
 from tests.support.tasks import Guess
@@ -49,20 +49,8 @@ def test_a_default_yields_to_what_the_user_gave():
     ("licences", "num_envs", "eval_freq"), [(3, 1, 0), (11, 1, 10_000), (18, 8, 10_000)]
 )
 def test_the_defaults_make_no_more_environments_than_can_exist(licences, num_envs, eval_freq):
-    in_use = []
-
-    class Licensed(Treadmill):
-        def __init__(self):
-            super().__init__()
-            if len(in_use) == licences:
-                raise RuntimeError("no licence left")
-            in_use.append(self)
-
-        def close(self):
-            in_use.remove(self)
-
-    settings, _ = resolved("dqn", Licensed)
-    assert (settings.num_envs, settings.eval_freq, in_use) == (num_envs, eval_freq, [])
+    settings, _ = resolved("dqn", env := licensed(licences))
+    assert (settings.num_envs, settings.eval_freq, env.in_use) == (num_envs, eval_freq, 0)
 
 
 def test_the_statistics_by_hand():

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import kerasrl
+from kerasrl.agents.memory import replay_memory
 from kerasrl.checkpoints.archive import read_checkpoint
 from kerasrl.envs.atari.levels import split_levels
 from tests.support.runs import (
@@ -104,7 +105,7 @@ def test_actor_critics_have_levels_the_impala_torso_and_ranks():
 
 def test_the_recipe():
     config, _ = resolved("dqn", None, "levels")
-    assert kerasrl.dqn.agent.memory(config).size < 7.4e9
+    assert replay_memory(config).size < 7.2e9
     epsilons = [config.exploration.value(step) for step in (0, 320_000, 8_320_000)]
     assert epsilons == pytest.approx([1, 1, 0.01 + 0.99 / np.e])
     categorical, quantile, given = (
