@@ -24,7 +24,8 @@ TASK = open_env({"env": "Pong"})
 
 def new_replay():
     rng = np.random.default_rng(0)
-    return PrioritizedReplayBuffer(CAPACITY, TASK.spec, NUM_ENVS, rng, alpha=0.6, epsilon=1e-6)
+    options = {"alpha": 0.6, "epsilon": 1e-6, "compress": True}
+    return PrioritizedReplayBuffer(CAPACITY, TASK.spec, NUM_ENVS, rng, **options)
 
 
 def play_until_full():
@@ -68,10 +69,14 @@ def measure(action):
     return result, seconds, max(sizes)
 
 
+def checksum_of(replay):
+    return replay.sample_observations(1000, np.random.default_rng(0)).sum(dtype=np.uint64)
+
+
 def main(folder):
     path = folder / "replay"
     replay = load(path) if path.exists() else play_until_full()
-    held, checksum = psutil.Process().memory_info().rss, replay.frames.sum(dtype=np.uint64)
+    held, checksum = psutil.Process().memory_info().rss, checksum_of(replay)
     _, seconds, peak = measure(lambda replay=replay: save(replay, path))
     disk = sum(file.stat().st_size for file in path.iterdir())
     print(
@@ -81,7 +86,7 @@ def main(folder):
     del replay
     replay, seconds, peak = measure(lambda: load(path))
     print(f"load: {seconds:.1f} s, {peak / held - 1:+.1%} memory")
-    assert replay.frames.sum(dtype=np.uint64) == checksum
+    assert checksum_of(replay) == checksum
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Collection
 from typing import Any, Literal
 
@@ -79,6 +80,11 @@ class EnvSpec:
     def shape(self) -> tuple[int, ...]:
         """The shape of one observation as the agent sees it."""
         return (self.stack, *self.frame_shape) if self.stack else self.frame_shape
+
+    @property
+    def frame_bytes(self) -> int:
+        size: int = math.prod(self.frame_shape) * np.dtype(self.dtype).itemsize
+        return size
 
     @property
     def image_axes(self) -> list[int]:

@@ -156,6 +156,7 @@ def make_replay(settings: OffPolicySettings, data: State | None = None) -> Repla
         "n_step": settings.multi_step,
         "gamma": settings.gamma,
         "keep_levels": "levels" in data if data else settings.levels,
+        "compress": settings.compress_replay,
     }
     if settings.prioritized:
         options |= {"alpha": settings.prioritized_alpha, "epsilon": settings.prioritized_eps}

@@ -98,6 +98,7 @@ def bytes_in_memory(directory: Path) -> int:
     def note(node: dict[str, Any]) -> None:
         if "$array" in node:
             sizes.append(_dtype_of(node["$array"]).itemsize * math.prod(node["shape"]))
+        sizes.append(node.get("$bytes", 0))
 
     try:
         json.loads((directory / TREE).read_text(), object_hook=note)

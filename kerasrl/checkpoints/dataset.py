@@ -14,7 +14,10 @@ from kerasrl.state import State
 
 Found = TypeVar("Found")
 # The replay holds observations, rewards and terminals as these settings made them.
-_RECORDED = "env obs_type screen_size frame_stack clip_rewards terminal_on_life_loss action_masks"
+_RECORDED = (
+    "env obs_type screen_size frame_stack clip_rewards terminal_on_life_loss action_masks "
+    "full_action_space game_mode difficulty frame_skip"
+)
 
 
 def require_apart(folder: str, save_dir: str | None) -> None:
@@ -56,6 +59,7 @@ def read_replay(folder: str, spec: EnvSpec) -> State:
     if not replay["ready"].any():
         raise InputError(f"--offline: the replay of {folder} is empty. Let that run go on.")
     frames = replay["frames"]
+    frames = frames["example"] if isinstance(frames, dict) else frames  # a dict, if compressed
     has_frames = (frames.shape[1:], frames.dtype) == (spec.frame_shape, spec.dtype)
     has_actions = replay["actions"].shape[1:] == spec.actions.shape
     if not has_frames or not has_actions or not spec.actions.contains(replay["actions"]):

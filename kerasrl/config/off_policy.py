@@ -47,6 +47,14 @@ class OffPolicySettings(NormalizationSettings, RankSettings, RunSettings):
         "settings come from that run.",
     )
     replay_buffer_size: int = replay(1_000_000, "Transitions kept.", minimum=1, needs=ONLINE)
+    compress_replay: bool = replay(
+        lambda s: s.spec.smallest_image_side > 0 and s.spec.frame_bytes > 1000,
+        "Keep the replay's frames compressed, which changes no batch. Default: on for images of "
+        "more than 1,000 bytes.",
+        needs=ONLINE,
+        otherwise=False,
+        may_change=True,
+    )
     prioritized: bool = replay(False, "Sample transitions by the size of their error.")
     prioritized_alpha: float = priorities(0.6, "Exponent of the priorities.")
     prioritized_beta0: float = priorities(

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kerasrl.envs.batched import TimeStep
+from kerasrl.replay.compression import CompressedFrames
 from kerasrl.specs import EnvSpec
-from kerasrl.state import State
+from kerasrl.state import State, state_of
 
 
 class Batch(NamedTuple):
@@ -29,9 +30,12 @@ class ReplayBuffer:
     off, its last frame stays in such a slot for good, so that returns can bootstrap from it.
     A slot is `ready` to be sampled once its n-step return is known, and until a frame of its
     stack is overwritten.
+
+    With `compress`, frames are kept compressed, unless the first ones hardly shrink. Batches are
+    the same either way.
     """
 
-    _ARRAYS = ("frames", "actions", "rewards", "terminal", "acted", "age", "ready", "written")
+    _ARRAYS = ("actions", "rewards", "terminal", "acted", "age", "ready", "written")
 
     def __init__(
         self,
@@ -43,6 +47,7 @@ class ReplayBuffer:
         n_step: int = 1,
         gamma: float = 0.99,
         keep_levels: bool = False,
+        compress: bool = False,
     ) -> None:
         self._spec, self._rng, self._n_step = spec, rng, n_step
         self._stack = max(spec.stack, 1)
@@ -50,7 +55,10 @@ class ReplayBuffer:
         self._envs = np.arange(num_envs)
         self._length = _ring_length(capacity, spec, num_envs, n_step)
         slots = self._length * num_envs
-        self.frames = np.zeros((slots, *spec.frame_shape), spec.dtype)
+        self._compress = compress
+        self.frames: np.ndarray | CompressedFrames = (CompressedFrames if compress else np.zeros)(
+            (slots, *spec.frame_shape), spec.dtype
+        )
         self.actions = np.zeros((slots, *spec.actions.shape), spec.actions.dtype)
         self.rewards = np.zeros(slots, np.float32)
         self.terminal = np.zeros(slots, bool)  # the return ends with this slot's reward
@@ -63,10 +71,14 @@ class ReplayBuffer:
         self._size = 0
 
     @staticmethod
-    def bytes_needed(capacity: int, spec: EnvSpec, num_envs: int, n_step: int) -> int:
-        """Returns the memory that it takes when full, with priorities and levels."""
-        action = 4 * math.prod(spec.actions.shape)
-        frame: int = math.prod(spec.frame_shape) * np.dtype(spec.dtype).itemsize
+    def bytes_needed(
+        capacity: int, spec: EnvSpec, num_envs: int, n_step: int, frame_bytes: int | None = None
+    ) -> int:
+        """Returns the memory that it takes when full, with priorities and levels.
+
+        `frame_bytes` is what a compressed frame takes.
+        """
+        action, frame = 4 * math.prod(spec.actions.shape), frame_bytes or spec.frame_bytes
         return _ring_length(capacity, spec, num_envs, n_step) * num_envs * (frame + action + 8 + 13)
 
     @staticmethod
@@ -130,12 +142,16 @@ class ReplayBuffer:
         steps = counts.sum(axis=1)
         returns = (self.rewards[window] * counts * self._powers[:-1]).sum(axis=1)
         discounts = self._powers[steps] * ~(terminal & counts).any(axis=1)
+        # In one call, since most frames of a stack are in the next stack too.
+        both = self._observations(
+            np.concatenate([envs, envs]), np.concatenate([times, times + steps])
+        )
         return Batch(
-            self._observations(envs, times),
+            both[: len(slots)],
             self.actions[slots],
             returns.astype(np.float32),
             discounts.astype(np.float32),
-            self._observations(envs, times + steps),
+            both[len(slots) :],
             weights.astype(np.float32),
         )
 
@@ -147,17 +163,35 @@ class ReplayBuffer:
 
     def get_state(self) -> State:
         arrays = {name: getattr(self, name) for name in self._saved}
-        return {**arrays, "rng": self._rng.bit_generator.state}
+        return {"frames": state_of(self.frames), **arrays, "rng": self._rng.bit_generator.state}
 
     def set_state(self, state: State) -> None:
         self.load_transitions(state)
+        if isinstance(self.frames, CompressedFrames) and not self._compress:
+            self.frames = self.frames.decompressed()
+        elif isinstance(self.frames, np.ndarray) and self._compress:
+            self.frames = self._compressed(self.frames)
         self._rng.bit_generator.state = state["rng"]
 
     def load_transitions(self, state: State) -> None:
         """Loads the transitions of a buffer, which may have had another `n_step` or `gamma`."""
         for name in self._saved:
             setattr(self, name, state[name])
+        frames = state["frames"]
+        self.frames = CompressedFrames.from_state(frames) if isinstance(frames, dict) else frames
         self._size = int(self.ready.sum())
+
+    def _compressed(self, frames: np.ndarray) -> np.ndarray | CompressedFrames:
+        """Returns the frames compressed, if they shrink."""
+        compressed = CompressedFrames(frames.shape, frames.dtype)
+        newest = int(self.written.max())
+        for age in range(min(newest, self._length), 0, -1):  # the oldest go first, as in training
+            envs = self._envs[self.written >= age]
+            slots = self._slots(envs, self.written[envs] - age)
+            compressed[slots] = frames[slots]
+            if compressed.fails_trial():
+                return frames
+        return compressed
 
     def _draw(self, count: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
         """Slots and their importance weights. Nearly all written slots are ready."""
@@ -188,6 +222,8 @@ class ReplayBuffer:
         older = np.minimum(self.age[self._slots(envs, times - 1)] + 1, self._stack - 1)
         self.age[slots] = np.where(first, 0, older)
         self.frames[slots] = observations[:, -1] if self._spec.stack else observations
+        if isinstance(self.frames, CompressedFrames) and self.frames.fails_trial():
+            self.frames = self.frames.decompressed()
         self.acted[slots] = False
         self.written[envs] += 1
         # The oldest stack that reaches back to the overwritten frame is no longer whole.

@@ -223,3 +223,17 @@ def licensed(licences):
             Licensed.in_use -= 1
 
     return Licensed
+
+
+class Camera(gym.Env):
+    """Its images are noise."""
+
+    observation_space = gym.spaces.Box(0, 255, (48, 48, 3), np.uint8)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return self.np_random.integers(256, size=(48, 48, 3), dtype=np.uint8), 0.0, False, False, {}
