@@ -14,7 +14,14 @@ model = tf.saved_model.load(folder)
 policy = model.signatures["serving_default"]
 
 gym.register_envs(ale_py)
-env = gym.make(about["env"], frameskip=1, repeat_action_probability=about["sticky_actions"])
+env = gym.make(
+    about["env"],
+    frameskip=1,
+    repeat_action_probability=about["sticky_actions"],
+    full_action_space=about.get("full_action_space", False),
+    mode=about.get("game_mode"),
+    difficulty=about.get("difficulty"),
+)
 env = gym.wrappers.AtariPreprocessing(
     env, frame_skip=about["frame_skip"], screen_size=about["screen_size"]
 )

@@ -8,13 +8,15 @@ import numpy as np
 from kerasrl.checkpoints.dataset import size_of_data
 from kerasrl.config.actor_critic import ActorCriticSettings
 from kerasrl.config.dqn import DQNSettings
-from kerasrl.config.network import TORSOS, NetworkSettings
+from kerasrl.config.network import TORSOS, NetworkSettings, output_side
 from kerasrl.config.off_policy import OffPolicySettings
 from kerasrl.machine import Memory
 from kerasrl.replay.uniform import ReplayBuffer
 
 WORKER_BYTES = 600_000_000
 FLOAT_BYTES = 4
+# In the hardest games: a compressed frame's bytes, and the factor by which a larger one shrinks.
+ATARI_FRAME_BYTES, ATARI_COMPRESSION = 975, 7
 # The weights, their gradient, two moments of the optimizer, and a target or a checkpoint's copy.
 WEIGHT_COPIES = 5
 # The activations, their gradient, and those of a pass without one.
@@ -36,9 +38,12 @@ def replay_memory(settings: OffPolicySettings) -> Memory:
     if settings.offline:
         size = size_of_data(settings.save_dir, settings.offline)
         return Memory(size, f"the replay of {settings.offline}", "Use a machine with more.")
-    capacity = settings.replay_buffer_size
+    capacity, frame_bytes = settings.replay_buffer_size, settings.spec.frame_bytes
+    # Only of Atari's screens is it known beforehand how well they compress.
+    if settings.compress_replay and settings.obs_type == "pixels":
+        frame_bytes = min(frame_bytes, max(ATARI_FRAME_BYTES, frame_bytes // ATARI_COMPRESSION))
     size = ReplayBuffer.bytes_needed(
-        capacity, settings.spec, settings.num_envs, settings.multi_step
+        capacity, settings.spec, settings.num_envs, settings.multi_step, frame_bytes
     )
     return Memory(size, f"a replay of {capacity:,} transitions", "Lower --replay-buffer-size.")
 
@@ -81,7 +86,7 @@ def network_memory(
             TORSOS[settings.torso],
         )
         for filters, size, stride in torso.convolutions:
-            sides = (sides - size) // stride + 1
+            sides = output_side(sides, size, stride, settings.padding)
             width = filters * int(sides.prod())
             activations += width
         for channels in torso.residual_stages:

@@ -34,19 +34,17 @@ def run(args: argparse.Namespace) -> None:
         policy, env_factory, settings.episodes, rng, settings.threads, **player.choices()
     )
     assert sets is not None
+    # The human scores are for a game's first mode and difficulty.
+    rom = None if env_factory.settings.is_variant else env_factory.rom
     if args.json:
         about = {"model": str(player.file), "seed": settings.seed, **player.choices()}
-        print(
-            json.dumps(
-                _as_json(sets, env_factory.rom) | about | {"protocol": env_factory.protocol()}
-            )
-        )
+        print(json.dumps(_as_json(sets, rom) | about | {"protocol": env_factory.protocol()}))
         return
     result = evaluation_of(0, sets)
     for label, episodes in zip(("Scores:", "Held-out scores:"), sets, strict=False):
         print(label, " ".join(f"{episode.score:g}" for episode in episodes))
     print(str(result).capitalize())
-    if (normalized := human_normalized(env_factory.rom, result.mean)) is not None:
+    if (normalized := human_normalized(rom, result.mean)) is not None:
         print(f"Human-normalised: {normalized:.1%}")
 
 

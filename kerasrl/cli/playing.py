@@ -47,6 +47,19 @@ class PlaySettings(DeviceSettings):
         maximum=1,
         needs=ON_ATARI,
     )
+    game_mode: int | None = playing(
+        None, "One of the cartridge's variants. Default: the run's.", minimum=0, needs=ON_ATARI
+    )
+    difficulty: int | None = playing(
+        None, "The console's difficulty switches. Default: the run's.", minimum=0, needs=ON_ATARI
+    )
+    frame_skip: int | None = playing(
+        None,
+        "Frames for which each action is held. Default: the run's.",
+        minimum=1,
+        maximum=1000,
+        needs=ON_ATARI,
+    )
     levels: bool | None = playing(
         None,
         "Draw sticky actions from the run's levels. Default: the run's, unless --sticky-actions.",

@@ -32,12 +32,16 @@ def clipped(gradients: Sequence[tf.Tensor], norm: tf.Tensor, max_norm: float) ->
 
 
 class Adam(Optimizer):
-    """The same steps as `keras.optimizers.Adam`: epsilon is added before the bias correction."""
+    """Adam, in the style of Keras or of PyTorch.
+
+    Keras adds epsilon before the bias correction. PyTorch and Optax add it after, which makes
+    their first steps larger.
+    """
 
     BETA_1, BETA_2 = 0.9, 0.999
 
-    def __init__(self, weights: Variables, epsilon: float = 1e-7) -> None:
-        self._weights, self._epsilon = weights, epsilon
+    def __init__(self, weights: Variables, epsilon: float = 1e-7, style: str = "keras") -> None:
+        self._weights, self._epsilon, self._style = weights, epsilon, style
         self._count = tf.Variable(0, dtype=tf.int64, name="adam_steps")
         self._means = filled_like(weights, 0.0, "adam_mean")
         self._squares = filled_like(weights, 0.0, "adam_square")
@@ -46,6 +50,9 @@ class Adam(Optimizer):
     def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> None:
         count = tf.cast(self._count.assign_add(1), tf.float32)
         powers = {"beta1_power": self.BETA_1**count, "beta2_power": self.BETA_2**count}
+        epsilon = self._epsilon
+        if self._style == "torch":
+            epsilon *= tf.sqrt(1 - powers["beta2_power"])
         for weight, mean, square, gradient in zip(
             self._weights, self._means, self._squares, gradients, strict=True
         ):
@@ -57,7 +64,7 @@ class Adam(Optimizer):
                 lr=learning_rate,
                 beta1=self.BETA_1,
                 beta2=self.BETA_2,
-                epsilon=self._epsilon,
+                epsilon=epsilon,
                 **powers,
             )
 

@@ -29,11 +29,15 @@ class DistinctPatches:
     The side, and the first window's size, are multiples of `BLOCK`, which is its stride.
     """
 
-    def __init__(self, windows: Sequence[Window]) -> None:
+    def __init__(self, windows: Sequence[Window], padding: str = "valid") -> None:
         self._windows = [(windows[0][0] // BLOCK, 1), *windows[1:]]  # the first is over blocks
+        self._first_size, self._is_padded = windows[0][0], padding == "same"
 
     def __call__(self, weights: Sequence[tf.Tensor], frames: tf.Tensor) -> tf.Tensor:
         """Returns [B, height, width, channels]. `weights` are each layer's kernel and bias."""
+        if self._is_padded:  # the first layer's zeros are pixels like any other
+            margins = _margins(frames.shape[2], self._first_size, BLOCK)
+            frames = tf.pad(frames, [(0, 0), (0, 0), margins, margins])
         count, stack, side = frames.shape[0], frames.shape[1], frames.shape[2] // BLOCK
         words = tf.bitcast(tf.reshape(frames, [count, stack, side, BLOCK, side, BLOCK]), tf.int32)
         blocks, keys = xla_island(self._blocks_and_keys)(words)
@@ -41,6 +45,10 @@ class DistinctPatches:
         table, rows = blocks, None
         for layer, (size, stride) in enumerate(self._windows):
             kernel, bias = weights[2 * layer : 2 * layer + 2]
+            if self._is_padded and rows is not None:  # a new first row holds the zeros
+                table = tf.pad(table, [(1, 0), (0, 0)])
+                rows = _padded(tf.reshape(rows + 1, [count, side, side]), size, stride)
+                side, rows = rows.shape[1], tf.reshape(rows, [-1])
             places = _places(count, side, size, stride)
             examples, next_rows = _distinct(keys[layer])
             inputs = tf.gather(places, examples)
@@ -65,8 +73,12 @@ class DistinctPatches:
             return tf.add_n([part * factor for part, factor in zip(parts, factors, strict=True)])
 
         wide = tf.cast(words, tf.int64)
-        grid, keys = hashed([wide[:, f, :, y] for f, y in np.ndindex(stack, BLOCK)]), []
+        grid = hashed([wide[:, f, :, y] for f, y in np.ndindex(stack, BLOCK)])
+        keys: list[tf.Tensor] = []
         for size, stride in self._windows:
+            if self._is_padded and keys:
+                # Black pixels hash to 0, but their outputs are the biases', unlike padding.
+                grid = _padded(grid + rng.integers(2**63), size, stride)
             reach = grid.shape[1] - size + 1
             corners = np.ndindex(size, size)
             grid = hashed(
@@ -74,6 +86,17 @@ class DistinctPatches:
             )
             keys.append(tf.reshape(grid, [-1]))
         return tf.reshape(tf.transpose(words, [0, 2, 4, 1, 3]), [-1, stack * BLOCK]), keys
+
+
+def _margins(side: int, size: int, stride: int) -> tuple[int, int]:
+    """Returns the zeros that "same" padding puts before and after an axis."""
+    total = max((-(-side // stride) - 1) * stride + size - side, 0)
+    return total // 2, total - total // 2
+
+
+def _padded(grid: tf.Tensor, size: int, stride: int) -> tf.Tensor:
+    margins = _margins(grid.shape[1], size, stride)
+    return tf.pad(grid, [(0, 0), margins, margins])
 
 
 def _places(count: int, side: int, size: int, stride: int) -> np.ndarray:

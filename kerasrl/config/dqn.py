@@ -1,6 +1,9 @@
 """DQN's settings. On Atari, the defaults are the `atari` preset."""
 
+import typing
+
 from kerasrl.config import adaptive
+from kerasrl.config.network import Initialization
 from kerasrl.config.off_policy import ONLINE, OffPolicySettings
 from kerasrl.config.run import learning
 from kerasrl.config.setting import Need, group
@@ -28,6 +31,7 @@ CATEGORICAL = Need(
 QUANTILE = Need(
     "--head quantile or implicit_quantile", lambda s: s.head in ("quantile", "implicit_quantile")
 )
+IMPLICIT = Need("--head implicit_quantile", lambda s: s.head == "implicit_quantile")
 SCALAR = Need("--head scalar", lambda s: s.head == "scalar")
 DUELING = Need("--dueling", lambda s: s.dueling)
 ADAM = Need("the built-in Adam, not optimizer=", lambda s: "optimizer" not in s.from_python)
@@ -89,6 +93,21 @@ class DQNSettings(OffPolicySettings):
         "Highest atom of a fixed support. Default: 10 with clipped rewards, else 1 / (1 - gamma).",
         needs=CATEGORICAL,
     )
+    categorical_loss: str = heads(
+        "kl",
+        "The two have one gradient, and differ as priorities: cross_entropy never falls to 0.",
+        choices=("kl", "cross_entropy"),
+        needs=CATEGORICAL,
+    )
+    acting_fractions: int = heads(
+        0,
+        "Act in training on this many random fractions, which must divide --nb-atoms; 0 for all "
+        "of them, evenly spaced.",
+        minimum=0,
+        needs=IMPLICIT,
+        otherwise=0,
+        fit=lambda s, count: count if "acting_fractions" in s.given else min(count, s.nb_atoms),
+    )
     kappa: float = heads(
         1.0, "Where the quantile loss turns from squared to linear.", minimum=0, needs=QUANTILE
     )
@@ -98,6 +117,13 @@ class DQNSettings(OffPolicySettings):
     dueling: bool = heads(False, "Predict a state's value and the actions' advantages apart.")
     shared_streams: bool = heads(
         False, "The two dueling streams share the last dense layer, which is faster.", needs=DUELING
+    )
+    weight_init: str | None = group("Network")(
+        None,
+        "How built-in layers start. fan_in is uniform within 1 / sqrt(fan in), biases included. "
+        "variance_scaling is uniform by fan-in with scale 1 / sqrt(3), as in Dopamine. "
+        "Default: glorot, or fan_in with --noisy.",
+        choices=typing.get_args(Initialization),
     )
 
     # A Keras optimizer keeps its own rate, unless one is given beside it.
@@ -111,6 +137,12 @@ class DQNSettings(OffPolicySettings):
         lambda s: 0.01 / s.batch_size,
         "Adam's epsilon. Default: 0.01 / batch size.",
         above=0,
+        needs=ADAM,
+    )
+    adam_style: str = learning(
+        "keras",
+        "keras adds epsilon before the bias correction, and torch after it, as Optax does too.",
+        choices=("keras", "torch"),
         needs=ADAM,
     )
     max_grad_norm: float = learning(10.0, "Limit on the gradient's norm; 0 for none.", minimum=0)
@@ -234,6 +266,11 @@ class DQNSettings(OffPolicySettings):
             raise InputError(
                 f"DQN rates at most {MAX_ACTIONS:,} choices, summed over the parts of an action, "
                 f"and {self.env} has {self.spec.actions.n:,}. Use ppo."
+            )
+        if self.acting_fractions and self.nb_atoms % self.acting_fractions:
+            raise InputError(
+                f"--acting-fractions ({self.acting_fractions}) must divide --nb-atoms "
+                f"({self.nb_atoms}), or be 0."
             )
         if self.noisy and self.param_noise:
             raise InputError("--noisy and --param-noise both perturb the weights. Choose one.")

@@ -8,6 +8,7 @@ from kerasrl.config.settings import Settings
 from kerasrl.config.versions import DEFAULT_EPISODE_STEPS
 
 NUM_LEVELS = 1000
+FRAME_SKIP = 4
 HIDDEN = "<hidden>"
 _SECRET = re.compile(
     r"password|passwd|secret|credential|token$|(api|access|private)_?key", re.IGNORECASE
@@ -30,6 +31,12 @@ def without_secrets(arguments: dict[str, Any]) -> dict[str, Any]:
         key: HIDDEN if isinstance(value, str) and _SECRET.search(key) else value
         for key, value in arguments.items()
     }
+
+
+def _default_episode_steps(settings: "EnvSettings") -> int | None:
+    if settings.is_atari:
+        return DEFAULT_EPISODE_STEPS * FRAME_SKIP // settings.frame_skip
+    return DEFAULT_EPISODE_STEPS if settings.version == 1 else None
 
 
 class EnvSettings(Settings):
@@ -73,6 +80,21 @@ class EnvSettings(Settings):
         needs=NO_LEVELS,
         otherwise=0.0,
     )
+    full_action_space: bool = setting(
+        False,
+        "Offer all 18 of the joystick's actions, and not only those that the game uses.",
+        needs=ATARI,
+        otherwise=False,
+    )
+    game_mode: int | None = setting(
+        None, "One of the cartridge's variants. Default: its first.", minimum=0, needs=ATARI
+    )
+    difficulty: int | None = setting(
+        None, "The console's difficulty switches, from 0 to 3. Default: 0.", minimum=0, needs=ATARI
+    )
+    frame_skip: int = setting(
+        FRAME_SKIP, "Frames for which each action is held.", minimum=1, maximum=1000, needs=ATARI
+    )
     levels: bool = setting(
         False,
         "Draw each game's sticky-action probability from a set of training levels, and evaluate "
@@ -106,9 +128,9 @@ class EnvSettings(Settings):
         True, "A game's first step presses FIRE, if it has the button.", needs=ATARI
     )
     max_episode_steps: int | None = setting(
-        lambda s: DEFAULT_EPISODE_STEPS if s.is_atari or s.version == 1 else None,
+        _default_episode_steps,
         "An episode is cut off here. It takes the place of Gymnasium's TimeLimit. Default: that "
-        f"limit, and at most {DEFAULT_EPISODE_STEPS:_}.",
+        f"limit, and at most {DEFAULT_EPISODE_STEPS:_}; for Atari, 108_000 frames.",
         minimum=1,
         maximum=500_000_000,
     )
@@ -127,3 +149,13 @@ class EnvSettings(Settings):
     @property
     def episode_limit(self) -> int:
         return self.max_episode_steps or DEFAULT_EPISODE_STEPS
+
+    @property
+    def frame_limit(self) -> int:
+        """The most frames of an Atari game. The emulator counts them in 32 bits."""
+        return min(self.episode_limit * self.frame_skip, 2**31 - 1)
+
+    @property
+    def is_variant(self) -> bool:
+        """Whether an Atari game has another mode or difficulty than it starts with."""
+        return self.game_mode is not None or self.difficulty is not None

@@ -1,13 +1,13 @@
 """The settings of a network, up to its head."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from kerasrl.config.setting import group
+from kerasrl.config.setting import Need, group
 from kerasrl.config.speed import BUILT_IN, SpeedSettings
 from kerasrl.errors import InputError
 from kerasrl.specs import EnvSpec
 
-Initialization = Literal["glorot", "orthogonal", "fan_in"]
+Initialization = Literal["glorot", "orthogonal", "fan_in", "variance_scaling"]
 
 
 class Convolution(NamedTuple):
@@ -31,7 +31,17 @@ TORSOS = {
     "mlp": Torso([], (256, 128, 64)),
 }
 
+CONVOLVES = Need(
+    "images and --torso nature, slim, nips or small",
+    lambda s: not s.network and bool(TORSOS[s.torso].convolutions),
+)
+
 setting = group("Network")
+
+
+def output_side(side: Any, size: int, stride: int, padding: str) -> Any:
+    """Returns the side of a convolution's output. `side` may be an array of them."""
+    return -(-side // stride) if padding == "same" else (side - size) // stride + 1
 
 
 class NetworkSettings(SpeedSettings):
@@ -48,6 +58,14 @@ class NetworkSettings(SpeedSettings):
         choices=TORSOS,
         needs=BUILT_IN,
         fit=lambda s, torso: torso if s.network or s.spec.smallest_image_side else "mlp",
+    )
+    padding: str = setting(
+        "valid",
+        "Of the convolutions. same pads with zeros, as Dopamine does, which gives nature 7,744 "
+        "features in place of 3,136.",
+        choices=("valid", "same"),
+        needs=CONVOLVES,
+        otherwise="valid",
     )
     hidden: tuple[int, ...] = setting(
         lambda s: () if s.network else TORSOS[s.torso].hidden,
@@ -101,7 +119,7 @@ class NetworkSettings(SpeedSettings):
             raise InputError(f"--torso {given['torso']} needs images. Use --torso mlp.")
         side = spec.smallest_image_side or 1
         for layer in TORSOS[self.torso].convolutions:
-            side = (side - layer.size) // layer.stride + 1
+            side = output_side(side, layer.size, layer.stride, self.padding)
         if side < 1:
             raise InputError(
                 f"Images with a side of {spec.smallest_image_side} are too small for --torso "

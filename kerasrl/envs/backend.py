@@ -7,8 +7,6 @@ import numpy as np
 
 from kerasrl.state import State
 
-FRAME_SKIP = 4
-
 
 class Camera(Protocol):
     """Watches the first environment."""

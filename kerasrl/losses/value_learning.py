@@ -74,6 +74,11 @@ def categorical_kl(target: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.math.xlogy(target, target) - target * tf.nn.log_softmax(logits), axis=1)
 
 
+def cross_entropy(target: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """Returns `categorical_kl` plus the target's entropy: [B, K], [B, K] -> [B]."""
+    return -tf.reduce_sum(tf.stop_gradient(target) * tf.nn.log_softmax(logits), axis=1)
+
+
 def quantile_huber(
     quantiles: tf.Tensor, targets: tf.Tensor, kappa: float = 1.0, fractions: tf.Tensor | None = None
 ) -> tf.Tensor:

@@ -98,7 +98,8 @@ class NetworkBuilder:
         torso = TORSOS[self._settings.torso]
         for filters, size, stride in torso.convolutions:
             start = self._options("conv", size * size * x.shape[-1], RELU_GAIN)
-            x = self._heavy(layers.Conv2D(filters, size, stride, activation="relu", **start))(x)
+            shape = (filters, size, stride, self._settings.padding)
+            x = self._heavy(layers.Conv2D(*shape, activation="relu", **start))(x)
         for channels in torso.residual_stages:
             x = self._residual_stage(x, channels)
         return layers.Flatten()(layers.ReLU()(x) if torso.residual_stages else x)
@@ -191,6 +192,9 @@ class NetworkBuilder:
             return {"kernel_initializer": initializers.GlorotUniform(seed=seed)}
         if self._initialization == "orthogonal":
             return {"kernel_initializer": initializers.Orthogonal(gain, seed=seed)}
+        if self._initialization == "variance_scaling":  # as Dopamine's distributional agents start
+            scaled = initializers.VarianceScaling(1 / math.sqrt(3), "fan_in", "uniform", seed)
+            return {"kernel_initializer": scaled}
         bound = float(1 / np.sqrt(fan_in))
         return {
             "kernel_initializer": initializers.RandomUniform(-bound, bound, seed=seed),

@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras import layers, ops
 
 from kerasrl.losses import bellman_targets, categorical_kl, huber, project, quantile_huber
-from kerasrl.losses.value_learning import project_unevenly
+from kerasrl.losses.value_learning import cross_entropy, project_unevenly
 from kerasrl.networks.builder import NetworkBuilder
 from kerasrl.state import Stateful
 
@@ -91,10 +91,18 @@ class ScalarHead(Head):
 
 
 class CategoricalHead(Head):
-    """C51: logits of the return on `nb_atoms` evenly spaced values (Bellemare et al., 2017)."""
+    """C51: logits of the return on `nb_atoms` evenly spaced values (Bellemare et al., 2017).
 
-    def __init__(self, nb_atoms: int, vmin: float, vmax: float) -> None:
+    `categorical_loss` is kl or cross_entropy. They have one gradient, and differ as priorities.
+    """
+
+    _divergence = staticmethod(categorical_kl)  # for subclasses with constructors of their own
+
+    def __init__(
+        self, nb_atoms: int, vmin: float, vmax: float, categorical_loss: str = "kl"
+    ) -> None:
         self.size = nb_atoms
+        self._divergence = {"kl": categorical_kl, "cross_entropy": cross_entropy}[categorical_loss]
         self.support = np.linspace(vmin, vmax, nb_atoms, dtype=np.float32)
 
     def q_values(self, outputs: tf.Tensor) -> tf.Tensor:
@@ -104,7 +112,7 @@ class CategoricalHead(Head):
         self, q_tm1: tf.Tensor, target_q_t: tf.Tensor, returns: tf.Tensor, discounts: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         atoms = bellman_targets(returns, discounts, tf.constant(self.support))
-        losses = categorical_kl(self._project(atoms, tf.nn.softmax(target_q_t)), q_tm1)
+        losses = self._divergence(self._project(atoms, tf.nn.softmax(target_q_t)), q_tm1)
         return losses, losses
 
     def _project(self, atoms: tf.Tensor, probabilities: tf.Tensor) -> tf.Tensor:
@@ -165,7 +173,8 @@ class QuantileHead(Head):
 class ImplicitQuantileHead(Head):
     """IQN: the return's quantiles at `nb_atoms` fractions that are inputs (Dabney et al., 2018b).
 
-    An update draws the fractions at random. Acting and the export use evenly spaced ones. An
+    An update draws the fractions at random. The export uses evenly spaced ones, as acting does
+    by default. An
     action's outputs are its quantiles, followed by their fractions.
     """
 

@@ -57,7 +57,7 @@ class Network:
         self._patches = None
         if convolutions:
             self._patches = DistinctPatches(
-                [(c.kernel_size[0], c.strides[0]) for c in convolutions]
+                [(c.kernel_size[0], c.strides[0]) for c in convolutions], convolutions[0].padding
             )
             self._rest = keras.Model([convolutions[-1].output, *body.inputs[1:]], body.output)
 
@@ -67,18 +67,22 @@ class Network:
         observations: tf.Tensor,
         offsets: tf.Tensor | None = None,
         seed: tf.Tensor | None = None,
+        draws: int = 0,
     ) -> Any:
-        """Returns the body's outputs. `offsets` shift the images, and `seed` draws the noise."""
+        """Returns the body's outputs. `offsets` shift the images, and `seed` draws the noise.
+
+        With `draws`, each input of noise has only so many different numbers, each as often.
+        """
         if self._patches and offsets is None and observations.shape[0] in BATCH_SIZES:
             split = len(weights) - len(self._rest.trainable_variables)
-            x = self._with_noise(self._patches(weights[:split], observations), seed)
+            x = self._with_noise(self._patches(weights[:split], observations), seed, draws)
             constants = self._rest.non_trainable_variables
             return self._rest.stateless_call(weights[split:], constants, x, training=False)[0]
         x = self._scale(observations)
         if offsets is not None:  # after scaling, since the mean frame fits only unshifted images
             x = xla_island(shifted)(x, offsets)
         with in_bfloat16(self._bfloat16_layers):
-            x, constants = self._with_noise(x, seed), self.body.non_trainable_variables
+            x, constants = self._with_noise(x, seed, draws), self.body.non_trainable_variables
             outputs, _, *penalties = self.body.stateless_call(
                 weights, constants, x, training=False, return_losses=self._penalties is not None
             )
@@ -144,7 +148,7 @@ class Network:
             if isinstance(layer, keras.layers.Normalization):
                 layer.finalize_state()  # it computes with constants made from its weights
 
-    def _with_noise(self, x: Any, seed: tf.Tensor | None = None) -> list[Any]:
+    def _with_noise(self, x: Any, seed: tf.Tensor | None = None, draws: int = 0) -> list[Any]:
         """Returns `x` and the body's other inputs: random with a seed, else evenly spaced."""
         inputs = keras.tree.flatten(x)
         x, sizes = inputs[0], [noise.shape[1] for noise in self.body.inputs[len(inputs) :]]
@@ -153,8 +157,8 @@ class Network:
                 zeros = ops.zeros_like(keras.layers.Flatten()(x)[:, :1], "float32")
                 inputs.append(ops.add(zeros, (np.arange(size, dtype=np.float32) + 0.5) / size))
             else:
-                own_seed = seed ^ [index, 0]
-                inputs.append(tf.random.stateless_uniform([x.shape[0], size], own_seed))
+                noise = tf.random.stateless_uniform([x.shape[0], draws or size], seed ^ [index, 0])
+                inputs.append(tf.tile(noise, [1, size // draws]) if draws else noise)
         return list(inputs)
 
 

@@ -26,6 +26,7 @@ class QNetwork:
         head: The head.
         model: The Keras layers, which the policy shares.
         is_noisy: Whether it has noisy layers.
+        acts_at_random: Whether `q_values` has a use for a seed.
         is_built_in: Whether it runs none of the user's code.
     """
 
@@ -39,6 +40,7 @@ class QNetwork:
         shared_streams: bool = False,
         noisy: bool = False,
         averaged: bool = False,
+        acting_fractions: int = 0,
     ) -> None:
         """Builds the network.
 
@@ -49,8 +51,14 @@ class QNetwork:
             shared_streams: Whether those two share the last hidden layer.
             noisy: Whether the dense layers have learned noise.
             averaged: Whether the policy has weights of its own, which `update_average` moves.
+            acting_fractions: How many random fractions an implicit head acts on in training; 0
+                for evenly spaced ones.
         """
         self.head, self.spec, self.is_noisy = head, builder.spec, noisy
+        self._acting_fractions, self.acts_at_random = (
+            acting_fractions,
+            noisy or acting_fractions > 0,
+        )
         first_sizes, last_sizes = builder.hidden_sizes[:-1], builder.hidden_sizes[-1:]
         with builder.seeded():
             trunk = head.embed(builder, builder.hidden(builder.torso(), first_sizes))
@@ -95,10 +103,13 @@ class QNetwork:
     def q_values(
         self, observations: tf.Tensor, weights: Weights | None = None, seed: tf.Tensor | None = None
     ) -> tf.Tensor:
-        """Returns the values to act on, [B, A]. Here `seed` serves noisy layers only."""
+        """Returns the values to act on, [B, A]. `seed` serves noisy layers and random fractions."""
         weights = self._noisy(self.weights if weights is None else weights, seed)
-        q_values = self.value_scale(self.head.q_values(self.model(weights, observations)))
-        return masked(q_values, self.spec.mask_of(observations))
+        draws = self._acting_fractions
+        outputs = self.model(weights, observations, seed=seed if draws else None, draws=draws)
+        return masked(
+            self.value_scale(self.head.q_values(outputs)), self.spec.mask_of(observations)
+        )
 
     def update_average(self, fraction: tf.Tensor) -> None:
         """Moves the policy's weights towards the trained ones, if the network is `averaged`."""

@@ -8,11 +8,10 @@ from kerasrl.config.layers import Layer, read_layer, subset
 from kerasrl.config.stored import require_parts_named
 from kerasrl.config.versions import SETTINGS_VERSION
 from kerasrl.envs.atari.names import find_game
-from kerasrl.envs.backend import FRAME_SKIP
 from kerasrl.envs.factory import EnvFactory, EnvSource
 from kerasrl.envs.gym.factory import GymFactory
 from kerasrl.envs.lookup import open_env
-from kerasrl.errors import InputError, warn
+from kerasrl.errors import InputError
 from kerasrl.policy.metadata import describe_inputs, inputs_of
 
 
@@ -46,8 +45,11 @@ def open_env_for(info: dict[str, Any], given: Layer, source: EnvSource | None = 
             version = 1
         elif not info["replaces_time_limit"]:
             protocol["max_episode_steps"] = None
-    if is_atari and info["frame_skip"] not in (None, FRAME_SKIP):
-        warn(f"The model was trained with a frame skip of {info['frame_skip']}, not {FRAME_SKIP}.")
+    if is_atari and game and game.rom != getattr(find_game(info["env"]), "rom", None):
+        protocol |= {name: given.get(name) for name in ("game_mode", "difficulty")}
+    if is_atari and "frame_skip" in given and "max_episode_steps" not in given:
+        frames = info["max_episode_steps"] * (info["frame_skip"] or given["frame_skip"])
+        protocol["max_episode_steps"] = -(-frames // given["frame_skip"])
     written = read_layer(EnvSettings, subset(EnvSettings, protocol))
     if is_atari:
         factory = open_env(written)

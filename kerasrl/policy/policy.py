@@ -152,6 +152,7 @@ def policy_info(agent: str, env_factory: EnvFactory, model: keras.Model) -> dict
     spec, inputs = env_factory.spec, describe_inputs(env_factory.spec)
     state, plain = model.input.get(state_name(inputs)), inputs.get(OBSERVATION, {})
     is_as_released = not spec.fields and isinstance(spec.actions, DiscreteActions)
+    is_as_released = is_as_released and not env_factory.settings.is_variant
     return {
         "format_version": 1 if is_as_released else FORMAT_VERSION,
         "agent": agent,

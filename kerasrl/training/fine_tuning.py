@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 NETWORK_SETTINGS = [
     "network",
     "torso",
+    "padding",
     "hidden",
     "activation",
     "layer_norm",
@@ -38,6 +39,8 @@ NETWORK_SETTINGS = [
     "screen_size",
     "frame_stack",
     "action_masks",
+    "full_action_space",
+    "frame_skip",
 ]
 _BEFORE_THEY_EXISTED = {
     "normalize_observations": False,

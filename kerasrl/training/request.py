@@ -207,7 +207,14 @@ class Request:
                 raise InputError(f"--init-from was trained on {info['env']}. Give that with --env.")
             inherited |= {
                 name: info[name]
-                for name in ("env", "env_kwargs", "wrapper", "sticky_actions")
+                for name in (
+                    "env",
+                    "env_kwargs",
+                    "wrapper",
+                    "sticky_actions",
+                    "game_mode",
+                    "difficulty",
+                )
                 if info.get(name) is not None
             }
         stored_settings.require_parts_named(self.settings_type, inherited, {*written, *parts})

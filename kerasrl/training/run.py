@@ -113,7 +113,7 @@ class Run:
         """Returns a builder for the torso that the settings describe, or for the user's own.
 
         Args:
-            initialization: How weights start: glorot, orthogonal or fan_in.
+            initialization: How weights start: glorot, orthogonal, fan_in or variance_scaling.
             examples: Observations to scale the inputs by, in place of random play.
         """
         settings, torso, source = self.settings, self.part("network"), self._experiment.init_from

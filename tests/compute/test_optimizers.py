@@ -32,3 +32,10 @@ def test_a_keras_optimizer_keeps_its_rate_unless_given_one(own_rate, expected):
     optimizer = KerasOptimizer(keras.optimizers.SGD(0.5), [weight], own_rate)
     optimizer.apply([tf.constant([2.0])], tf.constant(3.0))
     assert weight.numpy()[0] == expected
+
+
+@pytest.mark.parametrize(("style", "step"), [("keras", 1 / (1 + 1000**0.5)), ("torch", 0.5)])
+def test_adam_s_first_step_for_a_gradient_as_large_as_epsilon(style, step):
+    weight = tf.Variable([0.0])
+    Adam([weight], 1e-4, style).apply([tf.constant([1e-4])], tf.constant(1.0))
+    assert -weight.numpy()[0] == pytest.approx(step, rel=1e-3)

@@ -19,7 +19,10 @@ def screens(task):
     nudged = np.repeat(real[:1], 6, axis=0)
     for screen in nudged:
         screen[tuple(RNG.integers(screen.shape))] ^= 128
-    return np.concatenate([real, nudged, RNG.integers(256, size=real[:2].shape, dtype=np.uint8)])
+    black = np.zeros_like(real[:1])  # which padding must not be taken for
+    return np.concatenate(
+        [real, nudged, black, RNG.integers(256, size=real[:2].shape, dtype=np.uint8)]
+    )
 
 
 @pytest.mark.parametrize(
@@ -27,8 +30,10 @@ def screens(task):
     [
         {"torso": "nature", "dueling": True, "layer_norm": True},
         {"torso": "nips", "screen_size": 40, "frame_stack": 3},
+        {"torso": "nature", "padding": "same"},
+        {"torso": "nips", "padding": "same", "screen_size": 40},
     ],
-    ids=["nature", "nips"],
+    ids=["nature", "nips", "nature padded", "nips padded"],
 )
 def test_outputs_and_gradients_are_those_of_the_keras_layers(settings, monkeypatch):
     network = q_learner("Breakout", hidden=[8], nb_atoms=3, **settings).model

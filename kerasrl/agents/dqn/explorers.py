@@ -30,7 +30,7 @@ class Explorer(Stateful, abc.ABC):
 
     def attach(self, network: QNetwork, rng: np.random.Generator) -> None:
         """Connects the explorer to a run, before its first step."""
-        self.rng, self.spec, self._is_noisy = rng, network.spec, network.is_noisy
+        self.rng, self.spec, self._is_noisy = rng, network.spec, network.acts_at_random
         weights = self._acting_weights(network)
         self._q_values_for_size = functools.cache(
             lambda size: Compiled(

@@ -1,6 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015): the parts that the settings describe."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -37,17 +38,19 @@ def build(
     head = run.part("head")
     if settings.head == "categorical" and settings.normalize_rewards:
         head = WideCategoricalHead(settings.nb_atoms, SUPPORT_MARGIN * QLearner.value_range)
+    initialization: Any = settings.weight_init or ("fan_in" if settings.noisy else "glorot")
     network = QNetwork(
-        run.network_builder("fan_in" if settings.noisy else "glorot", examples),
+        run.network_builder(initialization, examples),
         head,
         dueling=settings.dueling,
         shared_streams=settings.shared_streams,
         noisy=settings.noisy,
         averaged=settings.average_updates > 0,
+        acting_fractions=settings.acting_fractions,
     )
     optimizer: Optimizer
     if (own := run.part("optimizer")) is None:
-        optimizer = Adam(network.weights, settings.adam_epsilon)
+        optimizer = Adam(network.weights, settings.adam_epsilon, settings.adam_style)
     else:
         optimizer = KerasOptimizer(own, network.weights, own_rate=settings.lr is None)
     learner = QLearner(

@@ -1,6 +1,7 @@
-"""Atari through `ALEInterface`, for what the native environment lacks: RAM, pictures, levels."""
+"""Atari through `ALEInterface`, for what the native environment lacks: RAM, pictures, modes."""
 
 import functools
+from typing import NamedTuple
 
 import ale_py
 import cv2
@@ -8,7 +9,7 @@ import numpy as np
 from ale_py import roms
 
 from kerasrl.config.environment import EnvSettings
-from kerasrl.envs.backend import FRAME_SKIP, BackendStep, Camera
+from kerasrl.envs.backend import BackendStep, Camera
 from kerasrl.envs.serial import SerialBackend
 from kerasrl.seeding import draw_seed
 from kerasrl.specs import EnvSpec
@@ -28,9 +29,24 @@ def load_ale(
     return console
 
 
+class Cartridge(NamedTuple):
+    """What a game offers. The first mode and the first difficulty are its defaults."""
+
+    minimal_actions: tuple[str, ...]
+    all_actions: tuple[str, ...]
+    modes: tuple[int, ...]
+    difficulties: tuple[int, ...]
+
+
 @functools.cache
-def action_meanings(rom: str) -> tuple[str, ...]:
-    return tuple(button.name for button in load_ale(rom).getMinimalActionSet())
+def cartridge_of(rom: str) -> Cartridge:
+    console = load_ale(rom)
+    return Cartridge(
+        tuple(button.name for button in console.getMinimalActionSet()),
+        tuple(button.name for button in console.getLegalActionSet()),
+        tuple(console.getAvailableModes()),
+        tuple(console.getAvailableDifficulties()),
+    )
 
 
 class AleBackend(SerialBackend):
@@ -50,11 +66,11 @@ class AleBackend(SerialBackend):
         super().__init__(spec, num_envs, camera)
         self._settings, self._rng, self._levels = settings, rng, levels
         self._stickiness = [settings.sticky_actions] * num_envs
-        self._load = functools.partial(
-            load_ale, rom, max_frames=settings.episode_limit * FRAME_SKIP, window=window
-        )
-        self._consoles = [self._load(draw_seed(rng)) for _ in range(num_envs)]
-        self._buttons = self._consoles[0].getMinimalActionSet()
+        self._rom, self._window = rom, window
+        self._consoles = [self._load() for _ in range(num_envs)]
+        first = self._consoles[0]
+        is_full = settings.full_action_space
+        self._buttons = first.getLegalActionSet() if is_full else first.getMinimalActionSet()
         self._held = [0] * num_envs
 
     def receive(self) -> BackendStep:
@@ -77,13 +93,22 @@ class AleBackend(SerialBackend):
         if self._restore_consoles(state):
             return None
         # A console that has taken part of a state cannot be trusted.
-        self._consoles = [self._load(draw_seed(self._rng)) for _ in self._consoles]
+        self._consoles = [self._load() for _ in self._consoles]
         return np.empty(0)
 
     def close(self) -> None:
         # A traceback may keep this object to the end, and ale-py would then report a leak.
         self._consoles.clear()
         self._buttons.clear()
+
+    def _load(self) -> ale_py.ALEInterface:
+        settings = self._settings
+        console = load_ale(self._rom, draw_seed(self._rng), settings.frame_limit, self._window)
+        if settings.game_mode is not None:
+            console.setMode(settings.game_mode)
+        if settings.difficulty is not None:
+            console.setDifficulty(settings.difficulty)
+        return console
 
     def _restore_consoles(self, state: State) -> bool:
         """Returns whether it worked. The format of a state changes between versions of ale-py."""
@@ -117,7 +142,7 @@ class AleBackend(SerialBackend):
     def _play(self, index: int, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool]:
         console, stickiness = self._consoles[index], self._stickiness[index]
         reward, previous_screen = 0.0, None
-        for frame in range(FRAME_SKIP):
+        for frame in range(skip := self._settings.frame_skip):
             if not stickiness or self._rng.random() >= stickiness:
                 self._held[index] = int(action)
             reward += console.act(self._buttons[self._held[index]])
@@ -125,7 +150,7 @@ class AleBackend(SerialBackend):
                 self._camera.show(console.getScreenRGB)
             if console.game_over():
                 break
-            if frame == FRAME_SKIP - 2 and self._settings.obs_type == "pixels":
+            if frame == skip - 2 and self._settings.obs_type == "pixels":
                 previous_screen = console.getScreenGrayscale()
         terminated = console.game_over(with_truncation=False)
         return self._observe(console, previous_screen), reward, terminated, console.game_truncated()

@@ -8,11 +8,12 @@ import numpy as np
 from kerasrl.actions import DiscreteActions
 from kerasrl.config.environment import NUM_LEVELS, EnvSettings
 from kerasrl.config.layers import Layer
-from kerasrl.envs.atari.ale import AleBackend, action_meanings
+from kerasrl.config.setting import flag
+from kerasrl.envs.atari.ale import AleBackend, cartridge_of
 from kerasrl.envs.atari.levels import split_levels
 from kerasrl.envs.atari.names import GameName, title_of
 from kerasrl.envs.atari.vector import AleVectorBackend
-from kerasrl.envs.backend import FRAME_SKIP, Backend, Camera
+from kerasrl.envs.backend import Backend, Camera
 from kerasrl.envs.batched import BatchedEnv
 from kerasrl.envs.factory import EnvFactory
 from kerasrl.errors import InputError
@@ -30,9 +31,21 @@ class AtariFactory(EnvFactory):
         if game.sticky_actions is not None:
             implied["sticky_actions"] = game.sticky_actions
         values = {"obs_type": "pixels"} | defaults | implied | written
-        self.settings = settings = EnvSettings(**values | {"env": title_of(game.rom)})
+        cartridge, title = cartridge_of(game.rom), title_of(game.rom)
+        for name, choices in ("game_mode", cartridge.modes), ("difficulty", cartridge.difficulties):
+            if (value := values.get(name)) not in (None, *choices):
+                raise InputError(
+                    f"{title} has no {flag(name)} {value}, only {', '.join(map(str, choices))}."
+                )
+            if value == choices[0]:  # so that one protocol has one name, in reports for example
+                values[name] = None
+        self.settings = settings = EnvSettings(**values | {"env": title})
         self.rom, self._is_held_out = game.rom, False
-        self._action_meanings = list(action_meanings(game.rom))
+        is_full = settings.full_action_space
+        self._action_meanings = list(
+            cartridge.all_actions if is_full else cartridge.minimal_actions
+        )
+        self._fires = settings.fire_reset and "FIRE" in cartridge.minimal_actions
         actions, stack = DiscreteActions(len(self._action_meanings)), settings.frame_stack
         if settings.obs_type == "ram":
             self.spec = EnvSpec("vector", (128,), "uint8", actions, stack if stack > 1 else 0)
@@ -51,6 +64,7 @@ class AtariFactory(EnvFactory):
     ) -> BatchedEnv:
         levels = self._levels()
         is_plain = self.settings.obs_type == "pixels" and levels is None
+        is_plain = is_plain and not self.settings.is_variant
         games: Backend
         if is_plain and threads and camera is None and not window:
             games = AleVectorBackend(self.rom, self.settings, num_envs, rng, threads)
@@ -81,11 +95,13 @@ class AtariFactory(EnvFactory):
         if c.levels:
             held_out = NUM_LEVELS - c.num_train_seeds
             sticky = f"{c.num_train_seeds} training and {held_out} held-out sticky-action levels"
-        fire = "FIRE at the start, " if c.fire_reset and "FIRE" in self._action_meanings else ""
+        fire = "FIRE at the start, " if self._fires else ""
+        mode = "" if c.game_mode is None else f", mode {c.game_mode}"
+        mode += "" if c.difficulty is None else f", difficulty {c.difficulty}"
         return (
-            f"{c.env}: {seen}, stack {c.frame_stack}, frame skip {FRAME_SKIP}, {sticky}, "
+            f"{c.env}{mode}: {seen}, stack {c.frame_stack}, frame skip {c.frame_skip}, {sticky}, "
             f"up to {c.noop_max} no-ops, {fire}{self.spec.actions.n} actions, "
-            f"at most {c.episode_limit * FRAME_SKIP:,} frames a game"
+            f"at most {c.frame_limit:,} frames a game"
         )
 
     def protocol(self) -> dict[str, Any]:
@@ -95,7 +111,6 @@ class AtariFactory(EnvFactory):
             "screen_size": self.settings.screen_size
             if self.settings.obs_type == "pixels"
             else None,
-            "frame_skip": FRAME_SKIP,
             "action_meanings": self._action_meanings,
         }
 
@@ -106,8 +121,7 @@ class AtariFactory(EnvFactory):
         The native emulator can only press it before them, and cannot step one game alone. So on
         both emulators it takes the place of a game's first action.
         """
-        fires = self.settings.fire_reset and "FIRE" in self._action_meanings
-        is_wanted = fires and self.settings.version > 1
+        is_wanted = self._fires and self.settings.version > 1
         return self._action_meanings.index("FIRE") if is_wanted else None
 
     def _levels(self) -> np.ndarray | None:

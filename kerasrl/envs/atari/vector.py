@@ -5,7 +5,7 @@ from ale_py import AtariVectorEnv
 
 from kerasrl.config.environment import EnvSettings
 from kerasrl.envs.action_log import ActionLog
-from kerasrl.envs.backend import FRAME_SKIP, BackendStep
+from kerasrl.envs.backend import BackendStep
 from kerasrl.state import State
 
 # These emulators cannot be cloned, so a resumed run plays each again from its last seed. A new
@@ -26,12 +26,14 @@ class AleVectorBackend:
             rom,
             num_envs,
             num_threads=min(threads, num_envs),
-            max_num_frames_per_episode=settings.episode_limit * FRAME_SKIP,
+            max_num_frames_per_episode=settings.frame_limit,
             repeat_action_probability=settings.sticky_actions,
             autoreset_mode="SameStep",
             img_height=settings.screen_size,
             img_width=settings.screen_size,
-            frameskip=FRAME_SKIP,
+            frameskip=settings.frame_skip,
+            maxpool=settings.frame_skip > 1,
+            full_action_space=settings.full_action_space,
             noop_max=settings.noop_max + (0 if is_version_1 else 1),  # it draws fewer than this
             use_fire_reset=settings.fire_reset and is_version_1,
             stack_num=1,  # its own stack is padded with zeros, unlike Gymnasium's
