@@ -2,9 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL ?= $(BIN)/python -m pip install
+FLOORS := .tools/floors
 AZURITE := .tools/node_modules/.bin/azurite-blob
 
-.PHONY: train test quick check setup
+.PHONY: train test quick floors check docs setup
 
 train: .venv/.base
 	$(BIN)/python bin/train_atari.py --config quick --env Pong $(FLAGS)
@@ -18,6 +19,18 @@ test: setup
 # Leaves out the tests that train at length or start processes.
 quick: .venv/.dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" $(FLAGS)
+
+# The tests again, on the oldest version of each requirement. The test tools are the newest.
+floors: setup
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) $(FLOORS)
+	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable ".[all]"
+	$(BIN)/uv pip install --quiet --python $(FLOORS) --editable ".[dev]"
+	$(FLOORS)/bin/python -m pytest -n 2 --dist worksteal $(FLAGS)
+
+# The manual as a site, in build/site. A broken link is an error.
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict --config-file docs/mkdocs.yml
 
 check: .venv/.dev
 	$(BIN)/ruff check .

@@ -48,8 +48,9 @@ if TYPE_CHECKING:
     from kerasrl.specs import EnvSpec
     from kerasrl.state import Stateful
     from kerasrl.training.run import Run
+    from kerasrl.video.recording import Video, record
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each module, with its public names.
 _WITHOUT_TENSORFLOW = {
@@ -83,6 +84,7 @@ _WITH_TENSORFLOW = {
     "policy.play": "evaluate",
     "policy.policy": "Policy",
     "training.run": "Run",
+    "video.recording": "Video record",
 }
 _HOMES = {
     name: module
@@ -126,6 +128,7 @@ __all__ = [
     "Stateful",
     "TimeStep",
     "TrainingError",
+    "Video",
     "a2c",
     "a3c",
     "compiled",
@@ -135,6 +138,7 @@ __all__ = [
     "load",
     "losses",
     "ppo",
+    "record",
     "sac",
     "setting",
     "td3",

@@ -32,7 +32,8 @@ class DiscreteActions:
         return actions[..., None]
 
     def contains(self, actions: np.ndarray) -> bool:
-        return bool(actions.dtype.kind in "iu" and actions.min() >= 0 and actions.max() < self.n)
+        values = actions.ravel().tolist()  # for a few, NumPy's min and max take far longer
+        return actions.dtype.kind in "iu" and min(values) >= 0 and max(values) < self.n
 
     def to_env(self, action: np.ndarray) -> int:
         """Converts one action to what the environment's `step` takes."""

@@ -23,6 +23,10 @@ class TrainingError(_RedactedError, RuntimeError):
     """A run could not go on. Its last checkpoint is intact."""
 
 
+class WorkerError(TrainingError):
+    """An environment's worker process raised an error, died or hung. The run can still be saved."""
+
+
 def warn(message: str) -> None:
     """Logs a warning, which is shown even in a quiet run."""
     absl_logging.warning("%s", redacted(message))

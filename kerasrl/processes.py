@@ -1,6 +1,7 @@
-"""Supervises a child process: A3C's workers and a sweep's trials."""
+"""Supervises a child process: an environment's or A3C's worker, or a sweep's trial."""
 
 import contextlib
+import math
 import multiprocessing
 import os
 import signal
@@ -24,6 +25,8 @@ class ChildProcess:
     Args:
         variables: Environment variables to set in it.
         log: A file for all that it prints.
+        own_group: Whether it leaves the terminal's process group, so that ending it also ends
+            whatever it has started.
     """
 
     def __init__(
@@ -32,10 +35,12 @@ class ChildProcess:
         *arguments: Any,
         variables: Mapping[str, str],
         log: Path | None = None,
+        own_group: bool = False,
     ) -> None:
         context = multiprocessing.get_context("spawn")  # a fork after TensorFlow has run hangs
         self._connection, theirs = context.Pipe()
-        start = (target, theirs, arguments, variables, log)
+        start = (target, theirs, arguments, variables, log, own_group or log is not None)
+        self._owns_group = own_group and hasattr(os, "killpg")
         self._process = context.Process(target=_child_main, args=start, daemon=True)
         with theirs, _main_hidden():
             self._process.start()
@@ -51,6 +56,20 @@ class ChildProcess:
             while True:
                 yield self._connection.recv()
 
+    def receive(self, patience: float) -> Any:
+        """Returns the next message. Raises `EOFError` if the child ends, or else `TimeoutError`."""
+        # In slices, so that a job which was suspended meanwhile is not taken to hang.
+        slices = math.ceil(patience)
+        for _ in range(slices):
+            if self._connection.poll(patience / slices):
+                try:
+                    return self._connection.recv()
+                except OSError:
+                    raise EOFError from None
+            if self.status is not None:  # a process that it started still holds the connection
+                raise EOFError
+        raise TimeoutError
+
     def send(self, message: Any) -> None:
         with contextlib.suppress(OSError):
             self._connection.send(message)
@@ -63,7 +82,18 @@ class ChildProcess:
         self._process.join(patience)
         self._process.kill()
         self._process.join()
+        if self._owns_group and self._process.pid:
+            self._owns_group = False
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         return self._process.exitcode or 0
+
+
+def describe_status(status: int) -> str:
+    """Returns how a process ended, as the predicate of a sentence."""
+    if status < 0:
+        return f"was killed by signal {-status}"
+    return f"crashed with status {status}" if status else "exited with status 0"
 
 
 def _child_main(
@@ -72,14 +102,15 @@ def _child_main(
     arguments: tuple[Any, ...],
     variables: Mapping[str, str],
     log: Path | None,
+    own_group: bool,
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ.update(variables)
     multiprocessing.current_process().daemon = False  # it may start children of its own
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    if own_group and hasattr(os, "setsid"):
+        os.setsid()
     if log:
-        if hasattr(os, "setsid"):
-            os.setsid()  # it has no more to do with the terminal
         with log.open("ab") as file:
             os.dup2(file.fileno(), 1)
             os.dup2(file.fileno(), 2)

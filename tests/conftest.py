@@ -1,6 +1,7 @@
 import gc
 import os
 
+import gymnasium as gym
 import pytest
 from hypothesis import settings
 
@@ -10,6 +11,9 @@ from kerasrl.compute.startup import start_tensorflow
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 start_tensorflow(threads=1)
 gc.freeze()  # else every full collection walks all of TensorFlow
+
+if "Taxi-v4" not in gym.registry:  # the oldest Gymnasium that is allowed has it under another id
+    gym.register("Taxi-v4", gym.spec("Taxi-v3").entry_point, max_episode_steps=200)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

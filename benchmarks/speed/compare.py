@@ -1,14 +1,14 @@
-"""kerasrl and Stable-Baselines3 in turn on the same Pong workloads. Use an idle machine."""
+"""kerasrl, Stable-Baselines3 and SBX in turn on the same work. Use an idle machine."""
 
 import argparse
 import json
 import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-from ours import PARTS
-from workloads import WORKLOADS
+from workloads import IN_SBX, WORKLOADS
 
 from kerasrl.machine import available_cores
 
@@ -28,39 +28,52 @@ def peer_python(folder):
 
 def measure(python, script, *arguments):
     command = [python, HERE / script, *map(str, arguments)]
+    start = time.time()
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(f"{script} failed:\n{done.stderr}")
     result = json.loads(done.stdout.splitlines()[-1])
     print(script, *arguments, f"{result['speed']:.0f} steps/s", file=sys.stderr, flush=True)
-    return result
+    return result | {"start": result["first_step_at"] - start}
 
 
-def compare(workload, peer, rounds, seconds):
+def compare(workload, python, rounds, seconds):
     """The cells of one row."""
-    threads = max(
-        {1, available_cores()},
-        key=lambda count: measure(peer, "peer.py", workload, seconds / 2, count)["speed"],
-    )
-    ours, theirs = [], []
+
+    def peer(name, threads, seconds=seconds):
+        return measure(python, "peer.py", name, workload, seconds, threads)
+
+    threads = {
+        name: max({1, available_cores()}, key=lambda count: peer(name, count, seconds / 2)["speed"])
+        for name in (("sb3", "sbx") if workload in IN_SBX else ("sb3",))
+    }
+    results = {name: [] for name in ("ours", *threads)}
     for _ in range(rounds):
-        ours.append(measure(sys.executable, "ours.py", workload, seconds))
-        theirs.append(measure(peer, "peer.py", workload, seconds, threads))
-    if ours[0]["parameters"] != theirs[0]["parameters"]:
-        sys.exit(f"The networks of {workload} differ: {ours[0]} and {theirs[0]}")
-    ratios = [one["speed"] / other["speed"] for one, other in zip(ours, theirs, strict=True)]
+        results["ours"].append(measure(sys.executable, "ours.py", workload, seconds))
+        for name, count in threads.items():
+            results[name].append(peer(name, count))
+    if len({runs[0]["parameters"] for runs in results.values()}) > 1:
+        sys.exit(f"The networks of {workload} differ: {results}")
 
-    def median(results, key):
-        return statistics.median(result[key] for result in results)
+    def medians(key, form, unit=1):
+        values = (statistics.median(run[key] for run in runs) / unit for runs in results.values())
+        return " / ".join(format(value, form) for value in values)
 
-    shares = [dict.fromkeys(PARTS, 0) | result["shares"] for result in ours]
+    def ratio(name):
+        if name not in threads:
+            return ""
+        pairs = zip(results["ours"], results[name], strict=True)
+        ratios = [ours["speed"] / theirs["speed"] for ours, theirs in pairs]
+        return f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+
     return [
         workload,
-        f"{median(ours, 'speed'):,.0f}",
-        f"{median(theirs, 'speed'):,.0f} ({threads})",
-        f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
-        f"{median(ours, 'memory') / 1e9:.2f} / {median(theirs, 'memory') / 1e9:.2f}",
-        *(f"{median(shares, part):.0%}" for part in PARTS),
+        medians("speed", ",.0f"),
+        ratio("sb3"),
+        ratio("sbx"),
+        " / ".join(map(str, threads.values())),
+        medians("memory", ".2f", 1e9),
+        medians("start", ".0f"),
     ]
 
 
@@ -72,7 +85,8 @@ if __name__ == "__main__":
     parser.add_argument("--peer-env", type=Path, default=HERE.parents[1] / ".tools" / "peer")
     args = parser.parse_args()
     peer = peer_python(args.peer_env)
-    header = ["workload", "ours, steps/s", "SB3 (threads)", "ratio", "peak GB, ours / SB3", *PARTS]
+    header = ["work", "steps/s: ours / SB3 / SBX", "over SB3", "over SBX", "peers' threads"]
+    header += ["peak GB", "seconds to the first step"]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
     for name in args.workloads:
         print(f"| {' | '.join(compare(name, peer, args.rounds, args.seconds))} |", flush=True)

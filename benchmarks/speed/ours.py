@@ -1,75 +1,43 @@
 """One workload on kerasrl's own `learn()`, with its logs on: ours.py WORKLOAD SECONDS [JSON]."""
 
-import collections
 import json
-import pkgutil
 import sys
 import tempfile
-import time
 
 from stopwatch import Stopwatch
 from workloads import WORKLOADS
 
 import kerasrl
 
-# The main thread's time. The emulator and the update count only for as long as it waits for them.
-PARTS = {
-    "update": [
-        "agents.dqn.learner:QLearner.update",
-        "agents.actor_critic.learner:ActorCriticLearner.update",
-    ],
-    "acting": [
-        "agents.dqn.explorers:EpsilonGreedy.act",
-        "agents.actor_critic.collector:RolloutCollector.collect",
-    ],
-    "emulator": ["envs.batched:BatchedEnv.send", "envs.batched:BatchedEnv.receive"],
-    "replay": [
-        "replay.uniform:ReplayBuffer.add",
-        "replay.uniform:ReplayBuffer.sample",
-        "replay.prioritized:PrioritizedReplayBuffer.update_priorities",
-        "replay.rollout:Rollout.select",
-    ],
-    "logging": ["training.run:Run.report"],
-}
 
+def note_first_step(stopwatch):
+    """A callback would hear of it only after a whole rollout."""
+    receive = kerasrl.BatchedEnv.receive
 
-def time_parts(stopwatch):
-    """Returns a counter that gathers each part's seconds, less those of the parts inside it."""
-    seconds = collections.Counter()
+    def receive_once(envs):
+        kerasrl.BatchedEnv.receive = receive
+        time_step = receive(envs)
+        stopwatch.note_step()
+        return time_step
 
-    def timed(part, method):
-        def wrapper(*args):
-            start, counted = time.perf_counter(), sum(seconds.values())
-            result = method(*args)
-            if stopwatch.is_running:
-                seconds[part] += time.perf_counter() - start - (sum(seconds.values()) - counted)
-            return result
-
-        return wrapper
-
-    for part, names in PARTS.items():
-        for name in names:
-            owner, method = name.rsplit(".", 1)
-            kind = pkgutil.resolve_name(f"kerasrl.{owner}")
-            setattr(kind, method, timed(part, getattr(kind, method)))
-    return seconds
+    kerasrl.BatchedEnv.receive = receive_once
 
 
 if __name__ == "__main__":
     agent, settings = WORKLOADS[sys.argv[1]]
     settings |= json.loads(sys.argv[3]) if len(sys.argv) > 3 else {}
-    stopwatch, parts = Stopwatch(settings, float(sys.argv[2])), []
+    stopwatch = Stopwatch(settings, float(sys.argv[2]))
+    note_first_step(stopwatch)
 
     def is_done(progress):
-        if not parts:  # only now, so that learn() is the one to start TensorFlow
-            parts.append(time_parts(stopwatch))
         if stopwatch.is_done(progress.step):
-            shares = {part: spent / stopwatch.elapsed for part, spent in parts[0].items()}
             count = sum(weight.numpy().size for weight in progress.policy.model.trainable_weights)
-            stopwatch.report(parameters=count, shares=shares)
+            stopwatch.report(parameters=count)
             sys.exit()  # the last checkpoint and the export are no part of steady speed
         return False
 
     with tempfile.TemporaryDirectory() as folder:
-        learn = getattr(kerasrl, agent).learn
-        learn("Pong", save_dir=folder, eval_freq=0, stopping_criterion=is_done, **settings)
+        length = {"num_steps": 10**7, "eval_freq": 0}
+        getattr(kerasrl, agent).learn(
+            save_dir=folder, stopping_criterion=is_done, **length, **settings
+        )

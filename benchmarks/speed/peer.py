@@ -1,13 +1,12 @@
-"""One workload on Stable-Baselines3, in its own environment: peer.py WORKLOAD SECONDS THREADS."""
+"""One workload on a peer, in the peers' environment: peer.py sb3|sbx WORKLOAD SECONDS THREADS."""
 
+import os
 import sys
 
 import ale_py
 import gymnasium as gym
 import numpy as np
 import torch
-from sb3_contrib import QRDQN
-from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.atari_wrappers import ClipRewardEnv
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env
@@ -45,11 +44,12 @@ class Timed(BaseCallback):
         self._is_done = self._stopwatch.is_done(self.num_timesteps)
 
     def _on_step(self):
+        self._stopwatch.note_step()
         return not self._is_done
 
 
-def pixels(num_envs, seed=0, **wrappers):
-    games = make_atari_env("PongNoFrameskip-v4", num_envs, seed, wrapper_kwargs=wrappers)
+def pixels(num_envs, seed=0, game="Pong", **wrappers):
+    games = make_atari_env(f"{game}NoFrameskip-v4", num_envs, seed, wrapper_kwargs=wrappers)
     return VecFrameStack(games, 4)
 
 
@@ -61,50 +61,78 @@ def ram():
     )
 
 
-def model_for(agent, settings):
+def let_sbx_take_three_layers(sizes):
+    """Its Q-network always has two layers of one size."""
+    import flax.linen
+    import sbx.dqn.policies
+
+    class QNetwork(sbx.dqn.policies.QNetwork):
+        @flax.linen.compact
+        def __call__(self, x):
+            for size in sizes:
+                x = flax.linen.relu(flax.linen.Dense(size)(x))
+            return flax.linen.Dense(self.n_actions)(x)
+
+    sbx.dqn.policies.QNetwork = QNetwork
+
+
+def model_for(library, agent, settings):
+    if "torso" in settings:
+        policy, env, network = "CnnPolicy", pixels(settings["num_envs"], 0, settings["env"]), {}
+    else:
+        env = ram() if settings.get("obs_type") == "ram" else gym.make(settings["env"])
+        policy, network = "MlpPolicy", {"net_arch": settings["hidden"]}
+    kind, options = getattr(library, agent.upper()), {"learning_rate": settings.get("lr", 7e-4)}
+    if agent in ("ppo", "a2c"):
+        options |= {"n_steps": settings["rollout_steps"], "ent_coef": 0.01}
+    else:
+        options |= {
+            "buffer_size": settings["replay_buffer_size"],
+            "learning_starts": settings["learning_starts"],
+            "batch_size": settings["batch_size"],
+            "train_freq": settings["learning_freq"],
+        }
     if agent == "ppo":
         steps = settings["num_envs"] * settings["rollout_steps"]
-        return PPO(
-            "CnnPolicy",
-            pixels(settings["num_envs"]),
-            n_steps=settings["rollout_steps"],
-            n_epochs=settings["epochs"],
-            batch_size=steps // settings["minibatches"],
-            clip_range=0.1,
-            ent_coef=0.01,
-            policy_kwargs={"features_extractor_class": Slim, "net_arch": []},
-        )
+        options |= {"n_epochs": settings["epochs"], "batch_size": steps // settings["minibatches"]}
+        network = network or {"features_extractor_class": Slim, "net_arch": []}
     if agent == "a2c":
-        return A2C(
-            "CnnPolicy",
-            pixels(settings["num_envs"]),
-            n_steps=settings["rollout_steps"],
-            ent_coef=0.01,
-            policy_kwargs={"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}},
-        )
-    options = {
-        "learning_rate": settings["lr"],
-        "buffer_size": settings["replay_buffer_size"],
-        "learning_starts": settings["learning_starts"],
-        "batch_size": settings["batch_size"],
-        "train_freq": settings["learning_freq"],
-        "target_update_interval": settings["target_update_freq"],
-        "exploration_initial_eps": settings["exploration"],
-        "exploration_final_eps": settings["exploration"],
-        "max_grad_norm": settings["max_grad_norm"],
-    }
-    if settings.get("obs_type") == "ram":
-        return DQN("MlpPolicy", ram(), policy_kwargs={"net_arch": settings["hidden"]}, **options)
-    if settings["head"] == "quantile":
-        quantiles = {"n_quantiles": settings["nb_atoms"]}
-        return QRDQN("CnnPolicy", pixels(1), policy_kwargs=quantiles, **options)
-    return DQN("CnnPolicy", pixels(1), **options)
+        network = {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}}
+    if agent == "dqn":
+        options |= {
+            "target_update_interval": settings["target_update_freq"],
+            "exploration_initial_eps": settings["exploration"],
+            "exploration_final_eps": settings["exploration"],
+        }
+        if library.__name__ != "sbx":  # which never clips
+            options["max_grad_norm"] = settings["max_grad_norm"]
+        elif "torso" in settings:
+            network = {"net_arch": [512]}
+        elif len(settings["hidden"]) > 2:
+            let_sbx_take_three_layers(settings["hidden"])
+    if settings.get("head") == "quantile":
+        from sb3_contrib import QRDQN
+
+        kind, network = QRDQN, {"n_quantiles": settings["nb_atoms"]}
+    return kind(policy, env, policy_kwargs=network, **options)
+
+
+def parameters_of(policy):
+    if not isinstance(policy, nn.Module) or not list(policy.parameters()):
+        import jax
+
+        states = [getattr(policy, f"{name}_state", None) for name in ("qf", "vf", "actor")]
+        return sum(x.size for state in states if state for x in jax.tree.leaves(state.params))
+    return sum(x.numel() for name, x in policy.named_parameters() if "target" not in name)
 
 
 if __name__ == "__main__":
-    agent, settings = WORKLOADS[sys.argv[1]]
-    torch.set_num_threads(int(sys.argv[3]))
-    stopwatch, model = Stopwatch(settings, float(sys.argv[2])), model_for(agent, settings)
+    name, workload, seconds, threads = sys.argv[1:]
+    agent, settings = WORKLOADS[workload]
+    torch.set_num_threads(int(threads))
+    if name == "sbx":
+        os.environ["NPROC"] = threads  # the size of XLA's thread pools
+    library = __import__({"sb3": "stable_baselines3", "sbx": "sbx"}[name])
+    stopwatch, model = Stopwatch(settings, float(seconds)), model_for(library, agent, settings)
     model.learn(10**7, callback=Timed(stopwatch))
-    trained = [x for group in model.policy.optimizer.param_groups for x in group["params"]]
-    stopwatch.report(parameters=sum(x.numel() for x in trained))
+    stopwatch.report(parameters=parameters_of(model.policy))

@@ -1,4 +1,4 @@
-"""Steady speed and peak memory, measured the same way for both libraries."""
+"""Steady speed and peak memory, measured the same way for all libraries."""
 
 import json
 import operator
@@ -6,7 +6,7 @@ import resource
 import sys
 import time
 
-# By then both have filled their caches, compiled their graphs and made their first updates.
+# By then all have filled their caches, compiled their graphs and made their first updates.
 WARM_UP_STEPS = 320
 
 
@@ -18,12 +18,16 @@ class Stopwatch:
             settings["num_envs"] * settings["rollout_steps"]
         )
         self._seconds = seconds
-        self._first = None
+        self._first = self.first_step_at = None
         self.steps = self.elapsed = self.busy = 0
 
     @property
     def is_running(self):
         return self._first is not None and self.elapsed < self._seconds
+
+    def note_step(self):
+        """Call it when an environment has taken a step."""
+        self.first_step_at = self.first_step_at or time.time()
 
     def is_done(self, step):
         """Call it between rounds, with the steps taken so far."""
@@ -37,4 +41,4 @@ class Stopwatch:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         peak *= 1 if sys.platform == "darwin" else 1024
         rates = {"speed": self.steps / self.elapsed, "cores": self.busy / self.elapsed}
-        print(json.dumps(rates | {"memory": peak, **more}))
+        print(json.dumps(rates | {"memory": peak, "first_step_at": self.first_step_at, **more}))

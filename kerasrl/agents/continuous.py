@@ -1,14 +1,17 @@
 """What SAC and TD3 share: critics that learn off-policy, and an actor that climbs them."""
 
 import abc
+import functools
 from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
 from kerasrl.agents.off_policy import Update, train_offline, train_online
+from kerasrl.compute.devices import device_name
 from kerasrl.compute.graphs import Compiled
 from kerasrl.compute.optimizers import Adam
+from kerasrl.compute.startup import threads_in_use
 from kerasrl.compute.variables import copies_of, move_towards
 from kerasrl.config.continuous import ContinuousSettings
 from kerasrl.envs.batched import TimeStep
@@ -25,6 +28,9 @@ from kerasrl.training.run import Run
 
 Metrics = dict[str, tf.Tensor]
 ADAM_EPSILON = 1e-8
+# From this many multiplications in a pass of the critics, it pays to run the networks' ops side by
+# side on several threads, which XLA does not do.
+SIDE_BY_SIDE_PRODUCTS = 10_000_000
 
 
 class ContinuousLearner(Stateful, abc.ABC):
@@ -48,8 +54,7 @@ class ContinuousLearner(Stateful, abc.ABC):
         self.actor_adam = Adam(network.actor_weights, ADAM_EPSILON)
         self.critic_adam = Adam(network.critic_weights, ADAM_EPSILON)
         self._learning_rate, self._tau = learning_rate, tau
-        self._with_actor = Compiled(lambda *x: self._graph(True, *x), xla=self.model.is_small)
-        self._without_actor = Compiled(lambda *x: self._graph(False, *x), xla=self.model.is_small)
+        self._graph_for = functools.cache(self._compile)
 
     @property
     def model(self) -> Network:
@@ -75,7 +80,7 @@ class ContinuousLearner(Stateful, abc.ABC):
 
     def update(self, batch: Batch, slots: np.ndarray, step: int) -> Update:
         self.updates += 1
-        graph = self._without_actor if self.updates % self.policy_delay else self._with_actor
+        graph = self._graph_for(self.updates % self.policy_delay == 0, len(slots))
         noise = self.rng.standard_normal((2, *batch.actions.shape), np.float32)
         priorities, values = graph(*batch, noise, learning_rate := self._learning_rate(step))
         metrics = {name: float(value) for name, value in values.items()}
@@ -87,6 +92,14 @@ class ContinuousLearner(Stateful, abc.ABC):
 
     def wait(self) -> None:
         """Does nothing: no update runs in the background."""
+
+    def _compile(self, with_actor: bool, batch_size: int) -> Compiled:
+        products = batch_size * sum(x.shape.num_elements() for x in self.network.critic_weights)
+        is_shared_out = (
+            products >= SIDE_BY_SIDE_PRODUCTS and threads_in_use() != 1 and device_name() == "CPU"
+        )
+        xla = self.model.is_small and not is_shared_out
+        return Compiled(lambda *inputs: self._graph(with_actor, *inputs), xla=xla)
 
     def _graph(self, with_actor: bool, *inputs: tf.Tensor) -> tuple[tf.Tensor, Metrics]:
         batch, (noise, learning_rate) = Batch(*inputs[:-2]), inputs[-2:]

@@ -14,10 +14,11 @@ from kerasrl.networks.rank import RANK_BATCH, ranks_of
 from kerasrl.networks.value_scale import ValueScale
 from kerasrl.policy.policy import Policy
 from kerasrl.replay.prioritized import PrioritizedReplayBuffer
+from kerasrl.replay.single_env import SingleEnvReplayBuffer
 from kerasrl.replay.uniform import Batch, ReplayBuffer
 from kerasrl.schedules import periods_between
 from kerasrl.seeding import generator
-from kerasrl.state import State
+from kerasrl.state import State, Stateful
 from kerasrl.training.run import Run
 
 EARLY_STEPS, PUBLISH_PERIOD = 1_000, 200
@@ -58,6 +59,22 @@ class Actor(Protocol):
     def observe(self, time_step: TimeStep, step: int) -> dict[str, float] | None: ...
 
 
+class Sent(Stateful):
+    """The actions of a step that is under way, and the metrics of what was learned meanwhile."""
+
+    is_optional = True  # older checkpoints lack it
+
+    def __init__(self) -> None:
+        self.actions: np.ndarray | None = None
+        self.metrics: dict[str, float] = {}
+
+    def get_state(self) -> State:
+        return {} if self.actions is None else dict(vars(self))
+
+    def set_state(self, state: State) -> None:
+        vars(self).update(state)
+
+
 def train_online(
     settings: OffPolicySettings, run: Run, learner: Learner, policy: Policy, explorer: Actor
 ) -> None:
@@ -65,18 +82,25 @@ def train_online(
     replay.begin(envs.observations)
     normalizer = Normalizer(learner.model, learner.value_scale, settings.gamma, learner.value_range)
     own = {"normalizer": normalizer} if normalizer.is_active else {}
-    run.start(policy, envs=envs, replay=replay, learner=learner, explorer=explorer, **own)
+    sent = Sent()  # so that a run whose worker fails in mid-step is saved, and resumes exactly
+    parts = {"envs": envs, "replay": replay, "learner": learner, "explorer": explorer, "sent": sent}
+    run.start(policy, **parts, **own)
     if envs.restarted:
         replay.begin(envs.observations)
+        sent.actions = None
+    learner.model.note_change()
     if settings.learning_starts >= settings.num_steps:
         run.say(f"The run ends before its first update, at step {settings.learning_starts:,}.")
 
     while run.continues():
         before, after = run.step, run.step + envs.num_envs
-        actions = explorer.act(envs.observations, before)
-        envs.send(actions)  # the emulator works while the network learns
-        metrics = learn_from(replay, learner, settings, before, after)
-        time_step = envs.receive()
+        if (actions := sent.actions) is None:
+            actions = sent.actions = explorer.act(envs.observations, before)
+            envs.send(actions)  # the emulator works while the network learns
+            sent.metrics = learn_from(replay, learner, settings, before, after)
+        else:
+            envs.send(actions)
+        time_step, metrics, sent.actions = envs.receive(), sent.metrics, None
         replay.add(actions, time_step)
         if own:
             normalize(normalizer, learner, time_step, before, after)
@@ -122,6 +146,7 @@ def normalize(
     if is_early or normalizer.has_new_scale or periods_between(before, after, PUBLISH_PERIOD):
         learner.wait()
         normalizer.publish()
+        learner.model.note_change()
 
 
 def learn_from(
@@ -134,6 +159,7 @@ def learn_from(
         if update := learner.update(batch, slots, after):
             replay.update_priorities(update.slots, update.priorities)
             metrics = update.metrics
+            learner.model.note_change()
     learner.update_target(before, after)
     if periods_between(before, after, settings.rank_freq) and len(replay):
         rng = generator(settings.seed, "rank", after)
@@ -160,7 +186,8 @@ def make_replay(settings: OffPolicySettings, data: State | None = None) -> Repla
     }
     if settings.prioritized:
         options |= {"alpha": settings.prioritized_alpha, "epsilon": settings.prioritized_eps}
-    replay = (PrioritizedReplayBuffer if settings.prioritized else ReplayBuffer)(*shape, **options)
+    uniform = SingleEnvReplayBuffer if num_envs == 1 else ReplayBuffer
+    replay = (PrioritizedReplayBuffer if settings.prioritized else uniform)(*shape, **options)
     if data:
         replay.load_transitions(data)
     return replay

@@ -9,11 +9,12 @@ from pathlib import Path
 from kerasrl import atomic
 from kerasrl.checkpoints import archive
 from kerasrl.checkpoints.archive import DamagedError, Manifest
-from kerasrl.checkpoints.remote import Remote, RemoteError
+from kerasrl.checkpoints.remote import Remote
 from kerasrl.config.addresses import Address
 from kerasrl.errors import InputError, warn
 from kerasrl.runs.folder import RunFolder, checkpoint_name
 from kerasrl.state import State
+from kerasrl.storage import RemoteError
 
 
 class CheckpointManager:

@@ -4,8 +4,9 @@ import threading
 
 from kerasrl.checkpoints import archive
 from kerasrl.checkpoints.manager import CheckpointManager
-from kerasrl.checkpoints.remote import Remote, RemoteError
+from kerasrl.checkpoints.remote import Remote
 from kerasrl.errors import InputError, warn
+from kerasrl.storage import RemoteError
 
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 60.0
 LAST_TRIES = 3

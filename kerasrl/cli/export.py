@@ -1,4 +1,4 @@
-"""Write a run's policy as a SavedModel."""
+"""Write a run's policy as a SavedModel, a TFLite file or an ONNX file."""
 
 import argparse
 from pathlib import Path
@@ -6,19 +6,25 @@ from pathlib import Path
 from kerasrl.cli.playing import add_model_arguments
 from kerasrl.errors import InputError
 from kerasrl.policy.files import load
-from kerasrl.policy.metadata import require_free_for_export
+from kerasrl.policy.formats import FORMATS, checked_format
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    parser.add_argument("out_dir", metavar="OUT_DIR", help="A new folder, or an earlier export.")
+    parser.add_argument("out", metavar="OUT", help="A new folder or file, or an earlier export.")
+    parser.add_argument(
+        "--format",
+        choices=FORMATS,
+        type=str.lower,
+        help="Default: tflite or onnx if OUT ends so, else saved_model.",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
-    require_free_for_export(Path(args.out_dir).expanduser())
-    policy = load(args.run, args.model)
+    checked_format(Path(args.out).expanduser(), args.format)
+    policy = load(args.run, args.model, remote_endpoint=args.remote_endpoint)
     try:
-        policy.export(args.out_dir)
+        policy.export(args.out, args.format)
     except (NotADirectoryError, FileExistsError, FileNotFoundError, PermissionError) as error:
-        raise InputError(f"Cannot write to {args.out_dir}: {error.strerror}.") from None
-    print(args.out_dir)
+        raise InputError(f"Cannot write to {args.out}: {error.strerror}.") from None
+    print(args.out)

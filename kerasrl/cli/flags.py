@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 from absl.flags import argparse_flags
 
 from kerasrl.config.layers import normalized_key, read_layer
+from kerasrl.config.other_names import SHORTHANDS, suggestion_for, synonyms_among
 from kerasrl.config.setting import Setting, flag
 from kerasrl.config.settings import Group, settings_of
-from kerasrl.config.suggestions import suggestion_for
 from kerasrl.errors import InputError
 from kerasrl.schedules import Schedule, as_schedule
 
@@ -40,13 +40,25 @@ class Parser(argparse_flags.ArgumentParser):
         raise InputError(f"{message}. See {self.prog} --help.")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        namespace, unknown = super().parse_known_args([_respell(arg) for arg in args], namespace)
+        words = [self._in_our_names(_respell(arg)) for arg in args]
+        namespace, unknown = super().parse_known_args(words, namespace)
         for word in unknown:
             if word.startswith("--"):
                 name = word.partition("=")[0]
                 hint = self._suggestion_for(name)
                 raise InputError(f"There is no flag {name}.{hint or f' See {self.prog} --help.'}")
         return namespace, unknown
+
+    def _in_our_names(self, word: str) -> str:
+        """Returns a flag of another library's as ours, if it means the same."""
+        match = re.fullmatch(r"(--no-|--)([\w-]+)(=.*)?", word, re.DOTALL)
+        if not match or match[1] + match[2] in self._option_string_actions:
+            return word
+        name, known = normalized_key(match[2]), map(normalized_key, self._option_string_actions)
+        ours = synonyms_among([option.lstrip("_") for option in known]).get(name)
+        if ours and name in SHORTHANDS:
+            return f"--{ours}={SHORTHANDS[name][1]}" if word == f"--{match[2]}" else word
+        return match[1] + flag(ours)[2:] + (match[3] or "") if ours else word
 
     def _suggestion_for(self, unknown: str) -> str:
         start = "--no-" if unknown.startswith("--no-") else "--"

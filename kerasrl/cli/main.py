@@ -11,13 +11,13 @@ from typing import NoReturn
 from absl import app, flags
 
 import kerasrl
-from kerasrl.cli import evaluate, export, presets, record, report, sweep, train
+from kerasrl.cli import evaluate, export, presets, record, report, sweep, train, tune, watch
 from kerasrl.cli.flags import Parser
 from kerasrl.console import expendable_stderr, say
 from kerasrl.errors import InputError, TrainingError, show_warnings
 from kerasrl.signals import stop_for
 
-COMMANDS = (train, evaluate, record, export, sweep, report, presets)
+COMMANDS = (train, watch, evaluate, record, export, sweep, tune, report, presets)
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:

@@ -1,7 +1,6 @@
 """What the commands that use a trained policy have in common."""
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kerasrl.cli.flags import given_settings, read_settings
@@ -10,8 +9,9 @@ from kerasrl.compute.startup import start_tensorflow
 from kerasrl.config.layers import read_layer
 from kerasrl.config.setting import Need, group
 from kerasrl.config.speed import DeviceSettings
-from kerasrl.policy.files import load
-from kerasrl.policy.metadata import MODELS, can_sample, find_model, read_info
+from kerasrl.policy.files import load_file
+from kerasrl.policy.metadata import can_sample, read_info
+from kerasrl.policy.model_file import MODELS, ModelFile
 
 if TYPE_CHECKING:
     from kerasrl.envs.factory import EnvFactory
@@ -83,7 +83,7 @@ class PlaySettings(DeviceSettings):
 class Player(NamedTuple):
     settings: Any
     env_factory: "EnvFactory"
-    file: Path
+    file: ModelFile
 
     def load_policy(self) -> "Policy":
         start_tensorflow(self.settings.threads)
@@ -91,7 +91,7 @@ class Player(NamedTuple):
         from kerasrl.compute.graphs import xla_allowed
 
         with xla_allowed(self.settings.xla):
-            return load(self.file)
+            return load_file(self.file)
 
     def choices(self) -> dict[str, Any]:
         """Returns how `play` is to choose actions."""
@@ -108,7 +108,14 @@ class Player(NamedTuple):
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="A run's folder, or one of its .keras files.")
+    parser.add_argument(
+        "run",
+        metavar="RUN",
+        help="A run's folder, one of its .keras files, its --remote address, or pong.",
+    )
+    parser.add_argument(
+        "--remote-endpoint", metavar="URL", help="A storage server other than the provider's."
+    )
     parser.add_argument(
         "--model",
         choices=MODELS,
@@ -118,8 +125,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def open_player(args: argparse.Namespace, settings_type: type[PlaySettings]) -> Player:
     """Opens the environment as the model was trained on it, with the flags over that."""
-    file = find_model(Path(args.run), args.model)
-    info = read_info(file)
+    file = ModelFile(args.run, args.model, args.remote_endpoint)
+    info = read_info(file.path, file)
     given = read_layer(settings_type, given_settings(args, settings_type))
     from kerasrl.policy.environment import open_env_for  # it loads the emulator
 

@@ -48,6 +48,11 @@ def _set(variable: contextvars.ContextVar[bool], value: bool) -> Iterator[None]:
         variable.reset(token)
 
 
+def without_islands() -> contextlib.AbstractContextManager[None]:
+    """Inside this block, the ops of an `xla_island` are part of the graph around it."""
+    return _set(_TRACING_FOR_XLA, True)
+
+
 def is_xla_allowed() -> bool:
     return _XLA_ALLOWED.get()
 

@@ -24,7 +24,7 @@ def start_tensorflow(threads: int | None = None, threads_per_op: int | None = No
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    with _paused_collector(), contextlib.nullcontext() if verbose else _held_back_stderr():
+    with _paused_collector(), contextlib.nullcontext() if verbose else held_back_stderr():
         import keras
         import tensorflow as tf
 
@@ -59,8 +59,8 @@ def _paused_collector() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _held_back_stderr() -> Iterator[None]:
-    """Hides what TensorFlow prints before it reads its log level, unless the import fails."""
+def held_back_stderr() -> Iterator[None]:
+    """Hides what TensorFlow prints whatever its log level, unless the block fails."""
     sys.stderr.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile() as held:

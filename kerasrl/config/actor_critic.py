@@ -20,6 +20,9 @@ from kerasrl.machine import available_cores
 from kerasrl.schedules import ConstantSchedule, LinearSchedule, Schedule
 
 LSTM = Need("--use-lstm", lambda s: s.use_lstm)
+OWN_WORKERS = Need(
+    "another agent than a3c, whose environments are in workers already", lambda s: False
+)
 
 network = group("Network")
 workers = group("Workers", may_change=True, per_call=True)
@@ -142,6 +145,7 @@ class A3CSettings(ActorCriticSettings):
         aliases=("processes",),
         may_change=True,
     )
+    env_workers = override(0, needs=OWN_WORKERS)
     device = override("auto", help="Where to evaluate: auto or cpu. The workers use the CPU.")
     threads = override(1, help="Threads of each process.")
     save_dir = override(None, aliases=("outdir",))

@@ -28,26 +28,35 @@ class Address:
 
 
 def remote_address(config: Any) -> Address | None:
-    endpoint = config.remote_endpoint
+    if config.remote and config.save_azure_container:
+        raise InputError("Give --remote or --save-azure-container, not both.")
+    if config.remote:
+        return address_of(config.remote, config.remote_endpoint, "--remote")
+    _check_endpoint(config.remote_endpoint)
+    if not config.save_azure_container:
+        return None
+    address = _azure_container(config.save_azure_container, config.remote_endpoint)
+    require_extra("remote", _PACKAGES["az"], "az:// storage")
+    return address
+
+
+def address_of(url: str, endpoint: str | None, label: str) -> Address:
+    """Reads an address. `label` says in a message where it was given."""
+    _check_endpoint(endpoint)
+    if not (match := _URL.fullmatch(url)) or ".." in match[2].split("/"):
+        raise InputError(
+            f"{label} must look like s3://bucket/folder, az://container/folder or "
+            "gs://bucket/folder. Credentials go in the provider's environment variables."
+        )
+    require_extra("remote", _PACKAGES[match[1]], f"{match[1]}:// storage")
+    return Address(match[1], re.sub("/+", "/", match[2]).rstrip("/"), endpoint)
+
+
+def _check_endpoint(endpoint: str | None) -> None:
     if endpoint and not _ENDPOINT.fullmatch(endpoint):
         raise InputError(
             "--remote-endpoint must be an http:// or https:// URL without credentials or a query."
         )
-    if config.remote and config.save_azure_container:
-        raise InputError("Give --remote or --save-azure-container, not both.")
-    if config.save_azure_container:
-        address = _azure_container(config.save_azure_container, endpoint)
-    elif not config.remote:
-        return None
-    elif (match := _URL.fullmatch(config.remote)) and ".." not in match[2].split("/"):
-        address = Address(match[1], re.sub("/+", "/", match[2]).rstrip("/"), endpoint)
-    else:
-        raise InputError(
-            "--remote must look like s3://bucket/folder, az://container/folder or "
-            "gs://bucket/folder. Credentials go in the provider's environment variables."
-        )
-    require_extra("remote", _PACKAGES[address.protocol], f"{address.protocol}:// storage")
-    return address
 
 
 def without_key(container: str) -> str:

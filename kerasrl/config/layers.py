@@ -5,8 +5,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from kerasrl.config.other_names import SHORTHANDS, suggestion_for, synonyms_among
+from kerasrl.config.setting import Setting
 from kerasrl.config.settings import settings_of
-from kerasrl.config.suggestions import suggestion_for
 from kerasrl.config.values import read_value
 from kerasrl.config.versions import upgraded
 from kerasrl.errors import InputError
@@ -19,8 +20,9 @@ def normalized_key(key: object) -> str:
 
 
 def setting_name(settings_type: type, key: object) -> str | None:
-    """Returns the name of the setting that `key` spells or is an alias of."""
-    return _names(settings_type).get(normalized_key(key))
+    """Returns the name of the setting that `key` spells or is another name for."""
+    names, spelled = _names(settings_type), normalized_key(key)
+    return names.get(spelled) or names.get(synonyms_among(names).get(spelled, ""))
 
 
 @functools.cache
@@ -36,6 +38,10 @@ def read_layer(settings_type: type, written: Mapping[str, Any]) -> Layer:
         if not (name := setting_name(settings_type, key)):
             hint = suggestion_for(normalized_key(key), _names(settings_type))
             raise InputError(f"There is no setting {key!r}.{hint}")
+        if value is not None and normalized_key(key) in SHORTHANDS.keys() - settings.keys():
+            if not read_value(Setting(False, "", name=str(key), type=bool), value):
+                continue
+            value = SHORTHANDS[normalized_key(key)][1]  # noqa: PLW2901
         if name in values:
             raise InputError(f"{name} is given twice, under two spellings. Keep one.")
         if value is not None:

@@ -2,7 +2,7 @@
 
 import functools
 
-from kerasrl.config.run import NormalizationSettings, RankSettings, RunSettings, learning
+from kerasrl.config.run import IN_PYTHON, NormalizationSettings, RankSettings, RunSettings, learning
 from kerasrl.config.setting import Need, group, override
 from kerasrl.errors import InputError
 from kerasrl.schedules import LinearSchedule, Schedule
@@ -12,6 +12,9 @@ NO_BETA_SCHEDULE = Need(
     "--prioritized, without --prioritized-beta", lambda s: s.prioritized and not s.prioritized_beta
 )
 ONLINE = Need("training without --offline", lambda s: not s.offline)
+ONLINE_IN_PYTHON = Need(
+    f"{IN_PYTHON.what}, without --offline", lambda s: IN_PYTHON.is_met(s) and not s.offline
+)
 FILMED = Need("a save_dir, without --offline", lambda s: s.save_dir and not s.offline)
 
 replay = group("Replay")
@@ -25,6 +28,7 @@ def _unless_a_flag_sets_beta0(settings: "OffPolicySettings", beta: Schedule) -> 
 
 class OffPolicySettings(NormalizationSettings, RankSettings, RunSettings):
     num_envs = override(1, needs=ONLINE, otherwise=1)
+    env_workers = override(0, needs=ONLINE_IN_PYTHON)
     gym_monitor = override(False, needs=FILMED)
 
     batch_size: int = learning(32, "Transitions in an update.", minimum=1, maximum=65_536)

@@ -8,12 +8,20 @@ from kerasrl.config.environment import EnvSettings, returns
 from kerasrl.config.network import NetworkSettings
 from kerasrl.config.setting import Need, group, override
 from kerasrl.config.settings import Settings, settings_of
+from kerasrl.config.speed import speed
 from kerasrl.errors import InputError
 from kerasrl.extras import require_extra
 
 SAVED = Need("a save_dir", lambda s: s.save_dir is not None)
 TRACKED = Need("--wandb-project", lambda s: s.wandb_project and s.save_dir)
 REMOTE = Need("--remote or --save-azure-container", lambda s: s.remote or s.save_azure_container)
+
+IN_PYTHON = Need(
+    "a Gymnasium environment, or an Atari game with --obs-type ram, --levels, --game-mode, "
+    "--difficulty or --gym-monitor (other games are played in threads already)",
+    lambda s: s.obs_type != "pixels" or s.levels or s.is_variant or s.gym_monitor,
+)
+WORKERS = Need("--env-workers", lambda s: s.env_workers)
 
 run = group("Run")
 learning = group("Learning")
@@ -84,6 +92,17 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
         may_change=True,
     )
     num_envs: int = run(1, "Environments played at once.", minimum=1, maximum=4096)
+    env_workers: int = speed(
+        0,
+        "Processes that step the environments, which changes no result; 0 for this one.",
+        minimum=0,
+        maximum=4096,
+        needs=IN_PYTHON,
+        otherwise=0,
+    )
+    env_timeout: float = speed(
+        60.0, "Seconds after which a step in a worker is taken to hang.", above=0, needs=WORKERS
+    )
     level_seed = override(lambda s: s.seed)
     gamma: float = returns(0.99, "Discount for each step.", minimum=0, maximum=1)
 
@@ -133,6 +152,11 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
                 f"Use {others}."
             )
         super().check()
+        if self.env_workers and self.version == 1 and (self.sticky_actions or self.levels):
+            raise InputError(
+                "--env-workers cannot continue this run: release 0.1.0 drew sticky actions in an "
+                "order that only one process can repeat. Resume it without."
+            )
         if self.wandb_project and self.save_dir:
             require_extra("wandb", "wandb", "--wandb-project")
 
@@ -147,7 +171,7 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
 
     def cores(self) -> int:
         """Returns the number of cores that the run keeps busy."""
-        return self.threads
+        return max(self.threads, self.env_workers)
 
 
 class NormalizationSettings(Settings):

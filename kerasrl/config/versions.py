@@ -8,6 +8,7 @@ Under version 1, which release 0.1.0 wrote:
 - A3C's constant `lr` falls to 0 like a plain number.
 - `[when]` tables match values as they were written, not as they were resolved.
 - FIRE is pressed before a game's first observation, and on pixels before the no-ops.
+- Sticky actions on single consoles are drawn frame by frame, which rules out `env_workers`.
 """
 
 from collections.abc import Mapping

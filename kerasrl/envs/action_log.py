@@ -17,9 +17,11 @@ class ActionLog:
         self.actions: list[list[Any]] = [[] for _ in range(num_envs)]
 
     def reseed(self, index: int) -> int:
-        self.seeds[index] = draw_seed(self._rng)
-        self.actions[index] = []
+        self.begin(index, draw_seed(self._rng))
         return self.seeds[index]
+
+    def begin(self, index: int, seed: int) -> None:
+        self.seeds[index], self.actions[index] = seed, []
 
     def record(self, actions: np.ndarray) -> None:
         for history, action in zip(self.actions, actions.tolist(), strict=True):

@@ -9,7 +9,7 @@ from kerasrl.state import State
 
 
 class Camera(Protocol):
-    """Watches the first environment."""
+    """Watches the first environment. While it has a false `is_filming`, workers render nothing."""
 
     def show(self, render: Callable[[], Any]) -> None:
         """Called at each frame, with a function that renders it as RGB."""

@@ -107,6 +107,11 @@ class BatchedEnv:
         self._steps = 0
         self._start_episodes()
 
+    @property
+    def has_workers(self) -> bool:
+        """Whether the environments are in other processes."""
+        return getattr(self.backend, "in_workers", False)
+
     def step(self, actions: np.ndarray) -> TimeStep:
         """Takes one action in each environment. Discrete actions count from 0."""
         self.send(actions)
@@ -120,16 +125,16 @@ class BatchedEnv:
             raise ValueError(f"Expected {self.num_envs} of {spec!r}, got {actions}.")
         if self.spec.has_mask and not self.spec.allows(self.observations, actions).all():
             raise ValueError(f"The mask forbids one of the actions {actions}.")
-        actions = actions.astype(spec.dtype)
-        if self._opening_action is not None:
+        actions = actions.astype(spec.dtype, copy=False)
+        if self._opening_action is not None and np.count_nonzero(self._lengths) < self.num_envs:
             actions = np.where(self._lengths, actions, self._opening_action)
         self.backend.send(actions)
 
     def receive(self) -> TimeStep:
         raw = self.backend.receive()
-        truncated = raw.truncated & ~raw.terminated
+        truncated = raw.truncated & ~raw.terminated if raw.last_frames else raw.truncated
         terminals = raw.terminated
-        if self._terminal_on_life_loss:
+        if self._terminal_on_life_loss and np.count_nonzero(raw.lives != self._lives):
             terminals = terminals | (~truncated & (raw.lives > 0) & (raw.lives < self._lives))
         self._lives = raw.lives
         self._scores += raw.rewards

@@ -10,6 +10,7 @@ import numpy as np
 from kerasrl.config.environment import EnvSettings
 from kerasrl.envs.backend import Camera
 from kerasrl.envs.batched import BatchedEnv
+from kerasrl.envs.workers import NO_WORKERS, Workers
 from kerasrl.specs import EnvSpec
 
 Env = gym.Env[Any, Any]
@@ -36,11 +37,12 @@ class EnvFactory(abc.ABC):
         camera: Camera | None = None,
         window: bool = False,
         training: bool = False,
+        workers: Workers = NO_WORKERS,
     ) -> BatchedEnv:
         """Returns new environments, seeded from `rng`.
 
         With 0 `threads` they run in the caller's. `window` shows an Atari game on screen. Only
-        `training` may use the user's own instance.
+        `training` may use the user's own instance; in `workers`, a copy takes its place.
         """
 
     @abc.abstractmethod

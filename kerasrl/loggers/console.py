@@ -24,23 +24,19 @@ class ConsoleLogger(Logger):
     def on_start(self, progress: Progress) -> None:
         self._last = (progress.step, progress.seconds)
         self._reported_at = progress.seconds
-        if sys.stderr.isatty():
-            formats = ("{percentage:3.0f}%|{bar}| {desc}", "{desc}", "{desc}")
-            self._bars = [
-                tqdm(total=progress.num_steps, bar_format=form, position=row, dynamic_ncols=True)
-                for row, form in enumerate(formats)
-            ]
+        self._is_live = self._open(progress)
 
     def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:
         self._reported_at = progress.seconds
-        if progress.seconds - self._last[1] >= (BAR_SECONDS if self._bars else LINE_SECONDS):
+        if progress.seconds - self._last[1] >= (BAR_SECONDS if self._is_live else LINE_SECONDS):
             self._show(progress)
 
     def on_evaluation(self, progress: Progress, evaluation: Evaluation) -> None:
         episodes = len(evaluation.scores)
-        say(f"Evaluation at step {evaluation.step:,}, over {episodes} episodes: {evaluation}")
         # The time that it took does not count against the speed.
         self._last = (self._last[0], self._last[1] + progress.seconds - self._reported_at)
+        line = f"Evaluation at step {evaluation.step:,}, over {episodes} episodes: {evaluation}"
+        self._announce(progress, line)
 
     def close(self, progress: Progress, exit_status: int) -> None:
         if progress.step > self._last[0]:
@@ -52,7 +48,7 @@ class ConsoleLogger(Logger):
         steps, seconds = progress.step - self._last[0], progress.seconds - self._last[1]
         self._last = (progress.step, progress.seconds)
         if steps and seconds > 0:
-            smoothing = 0.9 if self._bars and self._speed else 0.0
+            smoothing = 0.9 if self._is_live and self._speed else 0.0
             self._speed = smoothing * self._speed + (1 - smoothing) * steps / seconds
         step = min(progress.step, progress.num_steps)
         left = (
@@ -64,6 +60,23 @@ class ConsoleLogger(Logger):
             f"episodes {progress.episodes:,}{_recent_scores(progress)}",
             " | ".join(f"{x.replace('_', ' ')} {_format(progress.metrics[x])}" for x in shown),
         ]
+        self._draw(progress, rows)
+
+    def _open(self, progress: Progress) -> bool:
+        """Returns whether progress is shown in place, and so can be shown often."""
+        if sys.stderr.isatty():
+            formats = ("{percentage:3.0f}%|{bar}| {desc}", "{desc}", "{desc}")
+            self._bars = [
+                tqdm(total=progress.num_steps, bar_format=form, position=row, dynamic_ncols=True)
+                for row, form in enumerate(formats)
+            ]
+        return bool(self._bars)
+
+    def _announce(self, progress: Progress, line: str) -> None:
+        say(line)
+
+    def _draw(self, progress: Progress, rows: list[str]) -> None:
+        step = min(progress.step, progress.num_steps)
         if not self._bars:
             say(" | ".join([f"{100 * step / progress.num_steps:5.1f}%", *filter(None, rows)]))
         for bar, row in zip(self._bars, rows, strict=False):

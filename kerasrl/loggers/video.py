@@ -23,6 +23,10 @@ class VideoRecorder(Logger):
         self._episode, self._job = 0, SideJob(PATIENCE_SECONDS)
         self._video: VideoEncoder | None = None
 
+    @property
+    def is_filming(self) -> bool:
+        return self._video is not None
+
     def show(self, render: Callable[[], Any]) -> None:
         if not (video := self._video):
             return

@@ -53,7 +53,8 @@ class Categorical:
         if isinstance(actions := self._actions, DiscreteActions):
             return ops.cast(ops.argmax(logits, axis=1), "int64") + actions.start
         best = ops.stack([ops.argmax(logits[:, branch], axis=1) for branch in self._branches], 1)
-        return _as_env_takes(best + np.array(actions.starts, np.int32), actions)
+        # Keras would turn a sum into a BiasAdd, which TFLite lacks for integers.
+        return _as_env_takes(best - np.negative(actions.starts, dtype=np.int32), actions)
 
     def named_outputs(self, logits: keras.KerasTensor) -> Outputs:
         """Returns what an exported policy gives."""

@@ -34,6 +34,7 @@ class Network:
         weights: The body's trainable variables.
         is_small: Whether it has no convolutions, which makes XLA the faster way to run it.
         is_built_in: Whether its torso is built in, so that faster but stricter executors suit it.
+        changes: How often `note_change` has been called.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Network:
         self.inputs, self.body, self._features = inputs, body, features
         self.weights = [variable.value for variable in body.trainable_variables]
         self.is_small = not any(len(weight.shape) > 2 for weight in self.weights)
-        self.spec = spec
+        self.spec, self.changes = spec, 0
         self._penalties: list[tf.Tensor] | None = None
         self._scale = xla_island(lambda observations: inputs(seen_by_network(spec, observations)))
         self._patches = None
@@ -89,6 +90,10 @@ class Network:
         if self._penalties is not None:
             self._penalties += map(tf.reduce_sum, penalties[0])
         return outputs
+
+    def note_change(self) -> None:
+        """Says that weights may have changed. Whoever calls it once must do so at every change."""
+        self.changes += 1
 
     @contextlib.contextmanager
     def recording_penalties(self) -> Iterator[list[tf.Tensor]]:

@@ -28,7 +28,10 @@ class QNetwork:
         is_noisy: Whether it has noisy layers.
         acts_at_random: Whether `q_values` has a use for a seed.
         is_built_in: Whether it runs none of the user's code.
+        steps_between_updates: If it is known, a hint for the fastest way to act.
     """
+
+    steps_between_updates = 0
 
     @default_keras_settings()
     def __init__(

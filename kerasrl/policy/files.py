@@ -1,27 +1,34 @@
 """Loads a saved policy. What can be refused is refused before TensorFlow loads."""
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kerasrl.compute.startup import start_tensorflow
 from kerasrl.errors import InputError, reason_of
-from kerasrl.policy.metadata import find_model, read_info
+from kerasrl.policy.metadata import read_info
+from kerasrl.policy.model_file import ModelFile
 
 if TYPE_CHECKING:
     from kerasrl.policy.policy import Policy
 
 
-def load(path: str | os.PathLike[str], model: str | None = None) -> "Policy":
+def load(
+    path: str | os.PathLike[str], model: str | None = None, *, remote_endpoint: str | None = None
+) -> "Policy":
     """Loads a policy from a run's folder or from one of its `.keras` files.
 
     Args:
-        path: The folder or the file.
+        path: The folder or the file; its address on remote storage, from which only the model is
+            fetched; or "pong", the agent that comes with kerasrl.
         model: In a folder, "final" or "best". By default the final model, or the best so far
             while the run has not ended.
+        remote_endpoint: The URL of a storage server other than the provider's.
     """
-    file = find_model(Path(path), model)
-    info = read_info(file)
+    return load_file(ModelFile(path, model, remote_endpoint))
+
+
+def load_file(file: ModelFile) -> "Policy":
+    info = read_info(file.path, file)
     start_tensorflow()
     import keras
 
@@ -30,7 +37,7 @@ def load(path: str | os.PathLike[str], model: str | None = None) -> "Policy":
 
     try:
         with default_keras_settings():
-            return Policy(keras.saving.load_model(file, compile=False, safe_mode=True), info)
+            return Policy(keras.saving.load_model(file.path, compile=False, safe_mode=True), info)
     except Exception as error:
         if isinstance(error, OSError) and error.errno:  # the system's doing, not the file's
             raise

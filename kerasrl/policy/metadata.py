@@ -1,4 +1,4 @@
-"""`policy.json`, and finding and recognising the files that hold it. No TensorFlow."""
+"""`policy.json`, and recognising the files that hold it. No TensorFlow."""
 
 import json
 import zipfile
@@ -11,7 +11,6 @@ from kerasrl.specs import MASK, OBSERVATION, EnvSpec
 
 FORMAT_VERSION = 2
 INFO_FILE = "policy.json"
-MODELS = ("final", "best")
 EXPORT_FILES = (
     INFO_FILE,
     "saved_model.pb",
@@ -22,29 +21,9 @@ EXPORT_FILES = (
 _INFO_KEYS = {"format_version", "agent", "observation_shape", "observation_dtype", "state_size"}
 
 
-def find_model(path: Path, model: str | None) -> Path:
-    path = path.expanduser()
-    if model not in (None, *MODELS):
-        raise InputError(f"model must be final or best, not {model!r}.")
-    if path.is_file():
-        if model:
-            raise InputError(f"{path} is one model already. To choose, give the run's folder.")
-        return path
-    names = [f"{name}.keras" for name in ([model] if model else MODELS)]
-    for name in names:
-        if (path / name).is_file():
-            return path / name
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Give a run's folder or a .keras file.")
-    if not (path / "args.json").is_file() and not any(path.glob("*.keras")):
-        raise InputError(f"{path} is not a run's folder: it has no {' or '.join(names)}.")
-    raise InputError(
-        f"{path} has no {' or '.join(names)}. best.keras is written at each record evaluation, "
-        "and final.keras when training ends or is stopped."
-    )
-
-
-def read_info(file: Path) -> dict[str, Any]:
+def read_info(file: Path, label: object = None) -> dict[str, Any]:
+    """Returns a model's `policy.json`. `label` stands for the file in messages."""
+    label = label or file
     try:
         with zipfile.ZipFile(file) as archive:
             if archive.testzip():
@@ -54,11 +33,11 @@ def read_info(file: Path) -> dict[str, Any]:
         if not is_newer and not info.keys() >= _INFO_KEYS:
             raise KeyError
     except PermissionError:
-        raise InputError(f"{file} may not be read by you.") from None
+        raise InputError(f"{label} may not be read by you.") from None
     except Exception:  # noqa: BLE001 - zipfile and its decompressors each have errors of their own
-        raise InputError(f"{file} is damaged, or is not a policy that kerasrl saved.") from None
+        raise InputError(f"{label} is damaged, or is not a policy that kerasrl saved.") from None
     if is_newer:
-        raise InputError(f"{file} is in a newer format than this kerasrl reads. Upgrade kerasrl.")
+        raise InputError(f"{label} is in a newer format than this kerasrl reads. Upgrade kerasrl.")
     return info
 
 

@@ -13,6 +13,7 @@ from kerasrl.config.adaptive import MAX_EVALUATION_ENVS
 from kerasrl.console import heartbeat
 from kerasrl.envs.batched import BatchedEnv, Episode
 from kerasrl.envs.factory import EnvFactory, EnvSource
+from kerasrl.envs.workers import NO_WORKERS, Workers
 from kerasrl.errors import InputError
 from kerasrl.machine import available_cores
 from kerasrl.networks.distributions import distribution_for
@@ -55,20 +56,33 @@ def evaluate(
         episodes: How many to play.
         seed: Decides the episodes, and every random choice.
     """
-    for name, value, least in (("episodes", episodes, 1), ("seed", seed, 0)):
-        if not isinstance(value, numbers.Integral) or value < least:
-            raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    policy = policy if isinstance(policy, Policy) else load(policy)
-    info, is_name = policy.info, isinstance(env, str)
-    factory = policy.env_factory if env is None else None
-    factory = factory or open_env_for(
-        info, {"env": env} if is_name else {}, None if is_name else env
-    )
+    require_whole_number("episodes", episodes, 1)
+    require_whole_number("seed", seed, 0)
+    policy, factory = policy_and_env(policy, env)
+    info = policy.info
     how = {"quiet": True, "epsilon": info["eval_epsilon"], "sample": info["eval_sample"]}
     sets = play_each_set(
         policy, factory, episodes, generator(seed, "evaluate"), available_cores(), **how
     )
     return evaluation_of(0, sets or [])
+
+
+def require_whole_number(name: str, value: object, least: int) -> None:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def policy_and_env(
+    policy: Policy | str | os.PathLike[str], env: EnvSource | None
+) -> tuple[Policy, EnvFactory]:
+    """Loads the policy if need be, and opens `env` or else the one that it was trained on."""
+    policy = policy if isinstance(policy, Policy) else load(policy)
+    if env is None and policy.env_factory:
+        return policy, policy.env_factory
+    is_name = isinstance(env, str)
+    return policy, open_env_for(
+        policy.info, {"env": env} if is_name else {}, None if is_name else env
+    )
 
 
 def play_each_set(
@@ -79,6 +93,7 @@ def play_each_set(
     threads: int,
     *,
     quiet: bool = False,
+    workers: Workers = NO_WORKERS,
     **how: Any,
 ) -> list[list[Episode]] | None:
     """Plays `count` new episodes, and as many on held-out levels if there are any. See `play`."""
@@ -88,7 +103,11 @@ def play_each_set(
         for factory in factories:
             alone = factory.is_free and not factory.can_copy()
             envs = factory.make(
-                1 if alone else envs_for(count), rng, threads=threads, training=alone
+                1 if alone else envs_for(count),
+                rng,
+                threads=threads,
+                training=alone,
+                workers=workers,
             )
             with contextlib.closing(envs):
                 if not (episodes := play(policy, envs, count, rng, progress=progress, **how)):

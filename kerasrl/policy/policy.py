@@ -18,6 +18,7 @@ from kerasrl.networks.distributions import distribution_for
 from kerasrl.networks.transfer import frozen_layers
 from kerasrl.networks.value_scale import LAYER_NAME
 from kerasrl.policy.export import export_saved_model
+from kerasrl.policy.formats import checked_format
 from kerasrl.policy.inputs import checked_batch, is_single, split_observation
 from kerasrl.policy.metadata import (
     FORMAT_VERSION,
@@ -26,8 +27,9 @@ from kerasrl.policy.metadata import (
     describe_inputs,
     inputs_of,
     is_policy_file,
-    require_free_for_export,
 )
+from kerasrl.policy.onnx import as_onnx
+from kerasrl.policy.tflite import as_tflite
 from kerasrl.specs import OBSERVATION, state_name
 
 
@@ -115,11 +117,31 @@ class Policy:
             with zipfile.ZipFile(partial, "a") as archive:
                 archive.writestr(INFO_FILE, json.dumps(self.info, indent=2))
 
-    def export(self, directory: str | os.PathLike[str]) -> None:
-        """Writes a SavedModel that needs only TensorFlow. An earlier export is replaced."""
-        directory = Path(directory).expanduser()
-        require_free_for_export(directory)
-        export_saved_model(self.model, self.info, directory)
+    def export(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        format: str | None = None,
+        *,
+        directory: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Writes the policy in a format that needs no kerasrl. An earlier export is replaced.
+
+        Args:
+            path: A folder for a SavedModel, and otherwise a file.
+            format: saved_model, tflite or onnx. By default the one that `path` ends in, or else
+                saved_model.
+            directory: In place of `path`, the folder of a SavedModel.
+        """
+        if (path is None) == (directory is None):
+            raise InputError("export() takes one path.")
+        target = Path(path or directory or "").expanduser()
+        format = checked_format(target, format or (None if path else "saved_model"))
+        if format == "saved_model":
+            export_saved_model(self.model, self.info, target)
+            return
+        converted = (as_tflite if format == "tflite" else as_onnx)(self.model, self.info)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        atomic.write_bytes(target, converted)
 
     def _outputs(
         self, arrays: dict[str, np.ndarray], state: np.ndarray | None

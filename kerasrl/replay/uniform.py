@@ -134,14 +134,7 @@ class ReplayBuffer:
 
     def gather(self, slots: np.ndarray, weights: np.ndarray) -> Batch:
         envs, times = np.divmod(slots, self._length)
-        window = self._slots(envs[:, None], times[:, None] + np.arange(self._n_step))
-        terminal = self.terminal[window]
-        counts = self.acted[window]
-        counts[:, 1:] &= ~terminal[:, :-1]
-        counts = np.logical_and.accumulate(counts, axis=1)
-        steps = counts.sum(axis=1)
-        returns = (self.rewards[window] * counts * self._powers[:-1]).sum(axis=1)
-        discounts = self._powers[steps] * ~(terminal & counts).any(axis=1)
+        steps, returns, discounts = self._n_step_returns(slots, envs, times)
         # In one call, since most frames of a stack are in the next stack too.
         both = self._observations(
             np.concatenate([envs, envs]), np.concatenate([times, times + steps])
@@ -180,6 +173,21 @@ class ReplayBuffer:
         frames = state["frames"]
         self.frames = CompressedFrames.from_state(frames) if isinstance(frames, dict) else frames
         self._size = int(self.ready.sum())
+
+    def _n_step_returns(
+        self, slots: np.ndarray, envs: np.ndarray, times: np.ndarray
+    ) -> tuple[np.ndarray | int, np.ndarray, np.ndarray]:
+        """Returns how many rewards each return has, their discounted sum, and the next discount."""
+        if self._n_step == 1:
+            return 1, self.rewards[slots], self._powers[1] * ~self.terminal[slots]
+        window = self._slots(envs[:, None], times[:, None] + np.arange(self._n_step))
+        terminal = self.terminal[window]
+        counts = self.acted[window]
+        counts[:, 1:] &= ~terminal[:, :-1]
+        counts = np.logical_and.accumulate(counts, axis=1)
+        steps = counts.sum(axis=1)
+        returns = (self.rewards[window] * counts * self._powers[:-1]).sum(axis=1)
+        return steps, returns, self._powers[steps] * ~(terminal & counts).any(axis=1)
 
     def _compressed(self, frames: np.ndarray) -> np.ndarray | CompressedFrames:
         """Returns the frames compressed, if they shrink."""

@@ -18,7 +18,7 @@ from kerasrl.runs.folder import RunFolder
 from kerasrl.signals import StopSignals
 from kerasrl.sweeps.process import LOG, TrialProcess
 from kerasrl.sweeps.status import SweepStatus
-from kerasrl.sweeps.trial import Outcome, Trial
+from kerasrl.sweeps.trial import Outcome, Report, Trial
 
 RETRIES = 5
 POLL_SECONDS = 1.0
@@ -34,37 +34,37 @@ class TrialResult(NamedTuple):
 
 
 class Mailbox:
-    """Where tasks leave their step counts, and learn that the sweep is stopping."""
+    """Where tasks leave their reports, and learn that they are to stop."""
 
     def __init__(self) -> None:
-        self._steps: dict[str, int] = {}
-        self._is_stopping = False
+        self._reports: dict[str, Report] = {}
+        self._to_stop: set[str] = set()
 
-    def post(self, name: str, step: int) -> bool:
-        self._steps[name] = step
-        return self._is_stopping
+    def post(self, name: str, report: Report) -> bool:
+        self._reports[name] = report
+        return name in self._to_stop
 
-    def collect(self, is_stopping: bool) -> dict[str, int]:
-        steps, self._steps, self._is_stopping = self._steps, {}, is_stopping
-        return steps
+    def collect(self, to_stop: set[str]) -> dict[str, Report]:
+        reports, self._reports, self._to_stop = self._reports, {}, to_stop
+        return reports
 
 
 def train_on_node(trial: Trial, root: str, token: str, mailbox: Any) -> TrialResult:
-    def is_stopping(step: int) -> bool:
+    def is_stopping(report: Report) -> bool:
         # Not `ray.get`, during which Ray would hand this run's CPUs to another.
-        return bool(mailbox.post.remote(trial.name, step).future().result())
+        return bool(mailbox.post.remote(trial.name, report).future().result())
 
-    if is_stopping(0):
+    if is_stopping(Report()):
         return TrialResult(Outcome("stopped"), {})
     folder = Path(os.path.expandvars(root)).expanduser() / trial.name
     # Ray narrows the list for a task that has GPUs, and leaves it whole for one that has none.
     process = TrialProcess(trial, folder, {} if trial.gpus else {"CUDA_VISIBLE_DEVICES": ""})
 
-    def on_step(step: int) -> None:
-        if is_stopping(step):
+    def on_report(report: Report) -> None:
+        if is_stopping(report):
             process.stop()
 
-    outcome = process.follow(on_step)
+    outcome = process.follow(on_report)
     if outcome.was_killed:
         raise KilledError(outcome.message)
     if (folder.parent / token).exists():
@@ -113,21 +113,26 @@ class RayRunner:
         mailbox: Any = ray.remote(Mailbox).options(scheduling_strategy=here, **lasting).remote()
         task: Any = ray.remote(train_on_node)
         root = self._node_dir or str(status.save_dir.absolute())
-        trials = {
-            task.options(
+
+        def submit(trial: Trial) -> Any:
+            return task.options(
                 name=trial.name,
                 num_cpus=trial.cpus,
                 num_gpus=trial.gpus or 0,
                 memory=trial.memory,
                 max_retries=RETRIES,
                 retry_exceptions=[KilledError],
-            ).remote(trial, root, token, mailbox): trial
-            for trial in status.to_do()
-        }
-        while trials:
+            ).remote(trial, root, token, mailbox)
+
+        trials = {submit(trial): trial for trial in status.to_do()}
+        while True:
+            trials |= {submit(x): x for x in ([] if signals.received else status.more_to_do())}
+            if not trials:
+                return
             ended, _ = ray.wait(list(trials), timeout=POLL_SECONDS)
-            for name, step in ray.get(mailbox.collect.remote(bool(signals.received))).items():
-                status.note(name, step)
+            to_stop = {x.name for x in trials.values()} if signals.received else status.to_stop()
+            for name, report in ray.get(mailbox.collect.remote(to_stop)).items():
+                status.note(name, report)
             for reference in ended:
                 trial = trials.pop(reference)
                 status.end(trial, _collect(reference, status.folder(trial)))

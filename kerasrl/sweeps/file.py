@@ -41,9 +41,11 @@ class SweepFile:
 def read_sweep(path: Path) -> SweepFile:
     table = read_table(path)
     try:
-        top = _section(table, "the file")
-        grid = _section(top.pop("grid", {}), "[grid]")
-        resources = read_layer(Resources, _section(top.pop("resources", {}), "[resources]"))
+        top = section_of(table, "the file")
+        grid = section_of(top.pop("grid", {}), "[grid]")
+        resources = read_layer(Resources, section_of(top.pop("resources", {}), "[resources]"))
+        if "search" in top:
+            raise InputError("A file with [search] is for kerasrl tune.")
         if twice := sorted(top.keys() & grid.keys()):
             raise InputError(f"{twice[0]} stands both at the top and in [grid]. Keep one.")
         if games_of(top.get("env")):
@@ -60,7 +62,7 @@ def read_sweep(path: Path) -> SweepFile:
     return SweepFile(path, top, grid, Resources(**resources))
 
 
-def _section(written: Any, where: str) -> dict[str, Any]:
+def section_of(written: Any, where: str) -> dict[str, Any]:
     if not isinstance(written, dict):
         raise InputError(f"{where} must be a table of settings.")
     section: dict[str, Any] = {}

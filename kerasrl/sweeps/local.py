@@ -1,6 +1,7 @@
 """A sweep on this machine: as many runs at once as its cores, GPUs and memory allow."""
 
 import contextlib
+import functools
 import os
 import queue
 import threading
@@ -12,7 +13,7 @@ from kerasrl.machine import available_cores, available_memory
 from kerasrl.signals import StopSignals
 from kerasrl.sweeps.process import TrialProcess
 from kerasrl.sweeps.status import SweepStatus
-from kerasrl.sweeps.trial import Outcome, Trial
+from kerasrl.sweeps.trial import Outcome, Report, Trial
 
 POLL_SECONDS = 0.5
 
@@ -70,11 +71,13 @@ class LocalRunner:
         self._running: dict[str, TrialProcess] = {}
 
     def run(self, status: SweepStatus, signals: StopSignals) -> None:
-        waiting, is_stopping = status.to_do()[::-1], False
-        while waiting or self._machine.taken:
-            if signals.received and not is_stopping:
-                waiting, is_stopping = [], True
-                for process in self._running.values():
+        waiting = status.to_do()[::-1]
+        while True:
+            waiting = [] if signals.received else self._fitting(status)[::-1] + waiting
+            if not waiting and not self._machine.taken:
+                return
+            for name in list(self._running) if signals.received else status.to_stop():
+                if process := self._running.pop(name, None):
                     process.stop()
             while waiting and (place := self._machine.take(waiting[-1])):
                 waiting.pop()
@@ -86,6 +89,16 @@ class LocalRunner:
                 status.end(place.trial, outcome)
             status.show()
 
+    def _fitting(self, status: SweepStatus) -> list[Trial]:
+        """Returns the trials that have been added. One that can never fit here fails."""
+        for trial in (trials := status.more_to_do()):
+            try:
+                self._machine.require_room(trial)
+            except InputError as error:
+                status.end(trial, Outcome("failed", str(error)))
+        fitting = [trial for trial in trials if trial.name not in status.outcomes]
+        return self._fitting(status) if trials and not fitting else fitting
+
     def _start(self, place: Place, status: SweepStatus) -> None:
         trial = place.trial
         variables = {} if trial.gpus is None else {"CUDA_VISIBLE_DEVICES": place.gpu or ""}
@@ -96,8 +109,8 @@ class LocalRunner:
             return
 
         def follow() -> None:
-            self._ended.put((place, process.follow(lambda step: status.note(trial.name, step))))
+            self._ended.put((place, process.follow(functools.partial(status.note, trial.name))))
 
         self._running[trial.name] = process
-        status.note(trial.name, 0)
+        status.note(trial.name, Report())
         threading.Thread(target=follow, daemon=True).start()

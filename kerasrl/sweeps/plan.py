@@ -40,21 +40,10 @@ class Planner:
         trials: dict[str, Trial] = {}
         points = list(self._sweep.points())
         for point in points:
-            try:
-                trial = self._trial(point)
-            except InputError as error:
-                shown = {k: v for k, v in point.items() if k != "save_azure_container"}
-                where = ", ".join(f"{key} = {value!r}" for key, value in shown.items())
-                raise InputError(
-                    f"In {self._sweep.path}{where and f', with {where}'}: {error}"
-                ) from None
+            trial = self.trial(point)
             same = trial.resolved | {"save_dir": None, "remote": None}
             trials.setdefault(json.dumps(same, sort_keys=True), trial)
-        for name in sorted(self._unused.keys() - self._used):
-            raise InputError(
-                f"In {self._sweep.path}: {name} has no effect on any run: it needs "
-                f"{self._unused[name]}."
-            )
+        self.require_all_used()
         name, count = collections.Counter(c.name.lower() for c in trials.values()).most_common(1)[0]
         if count > 1:
             raise InputError(f"In {self._sweep.path}: two runs would share the folder {name}.")
@@ -62,7 +51,26 @@ class Planner:
             say(f"{len(points) - len(trials)} cells repeat another's settings, and are left out.")
         return list(trials.values())
 
-    def _trial(self, point: dict[str, Any]) -> Trial:
+    def trial(self, point: dict[str, Any], name: str | None = None) -> Trial:
+        """Returns the run for some settings. By default its folder is named after them."""
+        try:
+            return self._trial(point, name)
+        except InputError as error:
+            shown = {k: v for k, v in point.items() if k != "save_azure_container"}
+            where = ", ".join(f"{key} = {value!r}" for key, value in shown.items())
+            raise InputError(
+                f"In {self._sweep.path}{where and f', with {where}'}: {error}"
+            ) from None
+
+    def require_all_used(self) -> None:
+        """Refuses a setting that has had no effect in any trial so far."""
+        for name in sorted(self._unused.keys() - self._used):
+            raise InputError(
+                f"In {self._sweep.path}: {name} has no effect on any run: it needs "
+                f"{self._unused[name]}."
+            )
+
+    def _trial(self, point: dict[str, Any], fixed_name: str | None) -> Trial:
         written = self._sweep.top | point
         reference = str(written.pop("agent")).strip()
         agent = find_agent(reference)
@@ -75,10 +83,10 @@ class Planner:
 
         # The folder's name depends on resolved values, which depend on what a run there has stored.
         # Nearly always, it is named by the grid's values as they stand.
-        likely_name = _name(point)
+        likely_name = fixed_name or _name(point)
         experiment = self._resolve(agent, config, given, likely_name)
         unused = {k: what for k, what in experiment.settings.unmet_needs().items() if k in given}
-        if (name := _name(_varied(experiment, point, unused))) != likely_name:
+        if (name := fixed_name or _name(_varied(experiment, point, unused))) != likely_name:
             experiment = self._resolve(agent, config, given, name)
         self._unused |= unused
         self._used |= given.keys() - unused.keys()

@@ -1,5 +1,6 @@
 """A trial's process. Each has its own, so that none can harm another."""
 
+import math
 import signal
 import sys
 import time
@@ -12,7 +13,7 @@ from kerasrl.errors import InputError, TrainingError
 from kerasrl.processes import ChildProcess
 from kerasrl.runs.progress import Progress
 from kerasrl.signals import stop_for
-from kerasrl.sweeps.trial import Outcome, Trial
+from kerasrl.sweeps.trial import Outcome, Report, Trial
 
 LOG = "train.log"
 REPORT_SECONDS, EXIT_SECONDS = 1.0, 60.0
@@ -25,7 +26,7 @@ class TrialProcess:
         self._log.touch()
         self._process = ChildProcess(trial_main, trial, folder, variables=variables, log=self._log)
 
-    def follow(self, on_step: Callable[[int], object]) -> Outcome:
+    def follow(self, on_report: Callable[[Report], object]) -> Outcome:
         """Waits for the trial to end. If that is interrupted, the trial is killed."""
         outcome, patience = None, 0.0
         try:
@@ -33,7 +34,7 @@ class TrialProcess:
                 if isinstance(message, Outcome):
                     outcome = message
                 else:
-                    on_step(message)
+                    on_report(message)
             patience = EXIT_SECONDS
         finally:
             status = self._process.end(patience)
@@ -54,15 +55,17 @@ class TrialProcess:
 
 
 def trial_main(parent: Connection, trial: Trial, folder: Path) -> None:
-    """Trains one trial. It sends step counts as it goes, and then an `Outcome`."""
+    """Trains one trial. It sends a `Report` now and then, and then an `Outcome`."""
     signal.signal(signal.SIGTERM, lambda number, frame: stop_for(number))
-    reported_at = 0.0
+    reported_at, evaluations = 0.0, dict[int, float]()
 
     def report(progress: Progress) -> None:
         nonlocal reported_at
+        if progress.evaluation and progress.evaluation.step not in evaluations:
+            evaluations[progress.evaluation.step], reported_at = progress.evaluation.mean, -math.inf
         if time.monotonic() - reported_at > REPORT_SECONDS:
             reported_at = time.monotonic()
-            parent.send(progress.step)
+            parent.send(Report(progress.step, tuple(evaluations.items())))
 
     try:
         agent, settings = find_agent(trial.agent), trial.settings | {"save_dir": folder}

@@ -15,12 +15,14 @@ from kerasrl.errors import reason_of, warn
 from kerasrl.runs.folder import RunFolder, saved_step_of
 from kerasrl.runs.marker import MARKER, read_marker, write_marker
 from kerasrl.sweeps.lock import SweepLock, in_use
-from kerasrl.sweeps.trial import Outcome, Trial
+from kerasrl.sweeps.trial import Outcome, Report, Trial
 
 
 class SweepStatus:
+    """The runners ask it what to start and what to stop, and tell it how each trial goes."""
+
     def __init__(self, trials: Sequence[Trial], save_dir: Path) -> None:
-        self.trials, self.save_dir = trials, save_dir
+        self.trials, self.save_dir = list(trials), save_dir
         self.outcomes = {c.name: Outcome("finished") for c in trials if self._was_finished(c)}
         self._steps = {trial.name: saved_step_of(self.folder(trial)) for trial in trials}
         self._running: set[str] = set()
@@ -32,6 +34,19 @@ class SweepStatus:
 
     def to_do(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.name not in self.outcomes]
+
+    def add(self, trial: Trial) -> None:
+        self._steps[trial.name] = 0
+        self.trials.append(trial)
+        self._mark(trial, "waiting", "")
+
+    def more_to_do(self) -> list[Trial]:
+        """Returns the trials that have been added since the last call. A grid never has any."""
+        return []
+
+    def to_stop(self) -> set[str]:
+        """Returns the names of trials that are to end early. A grid never has any."""
+        return set()
 
     def is_running(self, trial: Trial) -> bool:
         return trial.name in self._running
@@ -57,20 +72,20 @@ class SweepStatus:
                 raise in_use(self.folder(trial))
 
     def begin(self) -> None:
-        self._lock.acquire([trial.name for trial in self.to_do()])
+        self._lock.acquire(self._claims())
         for trial in self.to_do():
             self._mark(trial, "waiting", "")
         self._started_at = self._shown_at = time.monotonic()
         self._steps_at_start = sum(map(self.steps, self.trials))
-        say(f"{len(self.trials)} runs in {self.save_dir}, {len(self.outcomes)} finished already")
+        say(self._introduction())
         if sys.stderr.isatty():
             form = "{percentage:3.0f}%|{bar}| {desc}"
             self._bar = tqdm(total=1.0, bar_format=form, dynamic_ncols=True)
 
-    def note(self, name: str, step: int) -> None:
+    def note(self, name: str, report: Report) -> None:
         if name not in self.outcomes:
             self._running.add(name)
-            self._steps[name] = step or self._steps[name]
+            self._steps[name] = report.step or self._steps[name]
 
     def end(self, trial: Trial, outcome: Outcome) -> None:
         self._running.discard(trial.name)
@@ -87,22 +102,34 @@ class SweepStatus:
             return
         self._shown_at = now
         counts = collections.Counter(map(self.status, self.trials))
-        done, total = sum(map(self.steps, self.trials)), sum(c.num_steps for c in self.trials)
-        to_go = sum(trial.num_steps - self.steps(trial) for trial in self.to_do())
+        done, unplanned = sum(map(self.steps, self.trials)), self._unplanned_steps()
+        total = unplanned + sum(trial.num_steps for trial in self.trials)
+        to_go = unplanned + sum(trial.num_steps - self.steps(trial) for trial in self.to_do())
         speed = (done - self._steps_at_start) / (now - self._started_at)
         left = tqdm.format_interval(to_go / speed) if speed > 0 else "?"
         runs = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
         text = f"{runs} | {max(speed, 0):,.0f} steps/s | {left} left"
         if self._bar is None:
-            say(f"{100 * done / total:5.1f}% | {text}")
+            say(f"{100 * done / max(total, 1):5.1f}% | {text}")
         else:
-            self._bar.n = done / total
+            self._bar.n = done / max(total, 1)
             self._bar.set_description_str(text)
 
     def close(self) -> None:
         self._lock.release()
         if self._bar is not None:
             self._bar.close()
+
+    def _unplanned_steps(self) -> int:
+        """Returns the steps of the trials that are yet to be added."""
+        return 0
+
+    def _introduction(self) -> str:
+        return f"{len(self.trials)} runs in {self.save_dir}, {len(self.outcomes)} finished already"
+
+    def _claims(self) -> list[str]:
+        """Returns the names in the folder that no other sweep may be at work on."""
+        return [trial.name for trial in self.to_do()]
 
     def _mark(self, trial: Trial, status: str, message: str) -> None:
         write_marker(self.folder(trial), status, message, trial.resolved)

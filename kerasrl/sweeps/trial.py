@@ -22,6 +22,13 @@ class Trial:
         return int(self.resolved["num_steps"])
 
 
+class Report(NamedTuple):
+    """How far a trial has come, and the mean of each evaluation since its process began."""
+
+    step: int = 0
+    evaluations: tuple[tuple[int, float], ...] = ()  # each with its step
+
+
 class Outcome(NamedTuple):
     status: Literal["finished", "failed", "stopped"]
     message: str = ""

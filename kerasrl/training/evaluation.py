@@ -7,6 +7,7 @@ from kerasrl.config.versions import DEFAULT_EPISODE_STEPS
 from kerasrl.console import format_score
 from kerasrl.envs.atari.human_scores import reference_scores
 from kerasrl.errors import warn
+from kerasrl.loggers.notebook import is_in_notebook
 from kerasrl.policy.evaluation import Evaluation, evaluation_of
 from kerasrl.policy.play import play_each_set
 from kerasrl.runs.progress import Progress
@@ -42,7 +43,15 @@ def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) ->
     else:
         count, rng = settings.eval_episodes, generator(settings.seed, "random play")
         sets = play_each_set(
-            None, factory, count, rng, 1, quiet=settings.quiet, epsilon=1, sample=False
+            None,
+            factory,
+            count,
+            rng,
+            1,
+            quiet=settings.quiet,
+            workers=experiment.workers,
+            epsilon=1,
+            sample=False,
         )
         random = evaluation_of(0, sets or [])
         level, margin = random.mean, math.sqrt((random.stdev**2 + result.stdev**2) / count)
@@ -79,7 +88,8 @@ def evaluate(
         settings.eval_episodes,
         generator(settings.seed, "evaluation", progress.step),
         settings.threads,
-        quiet=settings.quiet,
+        quiet=settings.quiet or is_in_notebook(),  # where lines would pile up under the bar
+        workers=experiment.workers,
         epsilon=info["eval_epsilon"],
         sample=info["eval_sample"],
         go_on=lambda outputs: not is_stopping(),

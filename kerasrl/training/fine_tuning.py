@@ -1,14 +1,14 @@
 """What a run takes from the policy that `init_from` names, beside its weights."""
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kerasrl.config.files import read_table
 from kerasrl.config.layers import Layer
 from kerasrl.errors import InputError
 from kerasrl.policy.files import load
-from kerasrl.policy.metadata import find_model, read_info
+from kerasrl.policy.metadata import read_info
+from kerasrl.policy.model_file import ModelFile
 
 if TYPE_CHECKING:
     import keras
@@ -56,9 +56,9 @@ def info_of(source: Any) -> dict[str, Any]:
         if not hasattr(source, "info"):
             raise InputError("init_from must be a run's folder, a .keras file or a Policy.")
         return {"network": _BEFORE_THEY_EXISTED} | dict(source.info)
-    info = read_info(file := find_model(Path(source), None))
+    info = read_info((file := ModelFile(source)).path, file)
     if "network" not in info:  # release 0.1.0 has them only in the run's folder
-        args = file.with_name("args.json")
+        args = file.path.with_name("args.json")
         info["network"] = _BEFORE_THEY_EXISTED | (read_table(args) if args.is_file() else {})
     return info
 

@@ -63,6 +63,11 @@ def launch(
 def _require_copies_and_rendering(experiment: Experiment) -> None:
     settings = experiment.settings
     evaluates_on_copies = settings.eval_freq and experiment.eval_factory is experiment.env_factory
+    if settings.env_workers > settings.num_envs:
+        warn(
+            f"Only {settings.num_envs} of the {settings.env_workers} workers can train, since each "
+            "needs an environment. Raise num_envs to use them all."
+        )
     if settings.num_envs > 1 or evaluates_on_copies or settings.input_scaling != "unit":
         experiment.env_factory.require_copies()
     if settings.gym_monitor:

@@ -27,6 +27,7 @@ from kerasrl.training.parts import import_object, with_part_settings
 
 if TYPE_CHECKING:
     from kerasrl.envs.factory import EnvFactory, EnvSource
+    from kerasrl.envs.workers import Workers
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -47,6 +48,12 @@ class Experiment(NamedTuple):
     @property
     def is_users_agent(self) -> bool:
         return not presets_of(self.agent)
+
+    @property
+    def workers(self) -> "Workers":
+        from kerasrl.envs.workers import Workers
+
+        return Workers(self.settings.env_workers, self.settings.env_timeout)
 
     def to_json(self) -> dict[str, Any]:
         """Returns the settings as `args.json` and checkpoints store them."""

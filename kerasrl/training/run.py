@@ -16,9 +16,10 @@ from kerasrl.config.settings import settings_of
 from kerasrl.config.stored import differences
 from kerasrl.console import heartbeat, say
 from kerasrl.envs.batched import BatchedEnv, Episode
-from kerasrl.errors import InputError, TrainingError, warn
+from kerasrl.errors import InputError, TrainingError, WorkerError, warn
 from kerasrl.loggers.base import Logger
 from kerasrl.loggers.console import ConsoleLogger
+from kerasrl.loggers.notebook import NotebookLogger, is_in_notebook
 from kerasrl.networks.builder import NetworkBuilder
 from kerasrl.networks.inputs import example_observations
 from kerasrl.networks.own_torso import warn_of_training_mode
@@ -103,6 +104,7 @@ class Run:
                 threads=self.settings.threads,
                 camera=self._store.recorder if self._store else None,
                 training=True,
+                workers=self._experiment.workers,
             )
         self._cleanup.callback(envs.close)
         return envs
@@ -187,7 +189,8 @@ class Run:
         if self._store and self.settings.wandb_project:
             loggers["wandb"] = self._store.wandb_logger()
         if not self.settings.quiet:
-            loggers["console"] = ConsoleLogger(self.settings.progress_metrics)
+            kind = NotebookLogger if is_in_notebook() else ConsoleLogger
+            loggers["console"] = kind(self.settings.progress_metrics)
         self._clock_zero = time.monotonic() - self.progress.seconds
         for logger in loggers.values():
             logger.on_start(self.progress)
@@ -253,6 +256,8 @@ class Run:
             try:
                 if not error:
                     self._finish()
+                elif isinstance(error, WorkerError) and self._has_trained:
+                    self._save_despite_workers()
             except BaseException as failure:
                 self._close_side_jobs(failure)
                 raise
@@ -286,6 +291,8 @@ class Run:
         self._fingerprint.require_same_description(loaded.setdefault("user_parts", {}))
         with self._waiting("Restoring the episodes in progress"):
             for name, part in self._parts.items():
+                if name not in loaded and getattr(part, "is_optional", False):
+                    continue
                 if name not in loaded:
                     raise InputError(f"Cannot resume the run: its checkpoint has no part {name}.")
                 if (restored := restore(part, loaded[name])) is not part:
@@ -313,6 +320,17 @@ class Run:
             warn(
                 f"The run in {self.settings.save_dir} is finished, at step {self.step:,}, so "
                 "nothing was trained. Raise num_steps to extend it, or choose another save_dir."
+            )
+
+    def _save_despite_workers(self) -> None:
+        """Saves a run whose workers have failed. Its backends keep their last whole step."""
+        self._is_saved = False
+        self._save(must_succeed=False)
+        with contextlib.suppress(TrainingError):
+            self._save_policy()
+        if self._is_saved:
+            self.say(
+                f"Saved at step {self.step:,}. To resume, use --save-dir {self.settings.save_dir}"
             )
 
     def _save_policy(self) -> None:

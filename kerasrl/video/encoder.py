@@ -9,6 +9,7 @@ import imageio_ffmpeg
 import numpy as np
 
 from kerasrl import atomic
+from kerasrl.errors import InputError
 
 SUFFIXES = (".mp4", ".gif")
 MAX_GIF_RATE = 20  # browsers slow down a GIF that is much faster
@@ -26,6 +27,17 @@ def is_own_video(path: Path) -> bool:
         start = file.read(4096)
         file.seek(max(0, path.stat().st_size - 4096))
         return _MARK in file.read() or all(option in start for option in _UNMARKED_OPTIONS)
+
+
+def require_free_for_video(path: Path) -> Path:
+    """Returns the path with any ~ expanded, if a video can be written there."""
+    path = path.expanduser()
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{path} must end in {' or '.join(SUFFIXES)}.")
+    if path.is_dir() or atomic.why_unwritable(path.parent):
+        raise InputError(f"Cannot write {path}. Choose another name or folder.")
+    atomic.require_replaceable(path, is_own_video, "choose another name")
+    return path
 
 
 class VideoEncoder:

@@ -1,7 +1,7 @@
 """A panel beside the picture that shows what the policy thinks of each action."""
 
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -9,18 +9,27 @@ from PIL import Image, ImageDraw, ImageFont
 from kerasrl.console import format_score
 from kerasrl.envs.pictures import as_rgb
 from kerasrl.errors import InputError
-from kerasrl.video.encoder import VideoEncoder
 
 WIDTH, LABEL_WIDTH, TITLE_HEIGHT, MARGIN = 240, 76, 16, 4
 BACKGROUND, PLAIN, CHOSEN = (24, 24, 28), (130, 150, 180), (255, 200, 70)
 QUANTILE_BINS = 40
+OVERLAYS = ("values", "distribution")
 Outputs = dict[str, np.ndarray]
 
 
-class OverlayCamera:
-    """A camera that writes one episode to a video, with the panel if there is one."""
+class Screen(Protocol):
+    """A video file or a window."""
 
-    def __init__(self, video: VideoEncoder, overlay: "Overlay | None") -> None:
+    def add(self, picture: np.ndarray) -> None: ...
+
+    def finish(self) -> None:
+        """Called when an episode has ended."""
+
+
+class OverlayCamera:
+    """A camera that sends its pictures to a screen, with the panel if there is one."""
+
+    def __init__(self, video: Screen, overlay: "Overlay | None") -> None:
         self._video, self._overlay = video, overlay
 
     def watch(self, outputs: Outputs) -> bool:

@@ -54,7 +54,8 @@ def test_dqn_follows_its_schedules_and_gives_each_error_back_as_a_priority(calls
 
 def test_ppo_reshuffles_each_epoch_standardises_advantages_and_follows_its_schedules(calls_of):
     updates = calls_of(ActorCriticLearner, "update")
-    ppo.learn(Chain(), epochs=3, minibatches=2, clip="0:0.2,100%:0", **ROLLOUTS)
+    # Without XLA, each update is a call of its own. test_tuned_paths.py compares the two ways.
+    ppo.learn(Chain(), xla=False, epochs=3, minibatches=2, clip="0:0.2,100%:0", **ROLLOUTS)
     scheduled = [(metrics["clip"], metrics["learning_rate"]) for _, metrics in updates]
     np.testing.assert_allclose(scheduled, [(0.2, 0.4)] * 6 + [(0.1, 0.2)] * 6)
     epochs = np.reshape([batch.advantages for (batch, *_), _ in updates[:6]], (3, 16))

@@ -2,18 +2,22 @@ import base64
 import json
 import os
 import shutil
+import tempfile
 import threading
 import types
 import uuid
 from pathlib import Path
 
 import fsspec
+import numpy as np
 import pytest
 
+import kerasrl
 from kerasrl import InputError, TrainingError, dqn
 from kerasrl.checkpoints.archive import read_checkpoint
 from kerasrl.checkpoints.remote import Remote
 from kerasrl.config.addresses import remote_address
+from kerasrl.storage import Storage
 from tests.support import stand_ins
 from tests.support.runs import (
     TINY_DQN,
@@ -271,3 +275,23 @@ def test_another_account_s_connection_string_is_not_used(azurite, credential, mo
     )
     with pytest.raises(InputError, match="is not for the account mine"):
         dqn.learn(save_dir="run", save_azure_container="mine::box", **DQN)
+
+
+@pytest.mark.slow
+def test_a_remote_run_is_used_by_its_address_and_only_its_model_is_fetched(s3, capsys, monkeypatch):
+    where = bucket(s3)
+    trained = dqn.learn(save_dir="run", **DQN, **where)
+    address, endpoint = where["remote"], ("--remote-endpoint", s3.endpoint)
+    Path("scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", os.path.abspath("scratch"))
+    fetch, fetched = Storage.fetch, []
+    monkeypatch.setattr(Storage, "fetch", lambda *x: fetched.append(x[1]) or fetch(*x))
+
+    loaded = kerasrl.load(address, remote_endpoint=s3.endpoint)
+    np.testing.assert_equal(loaded.model.get_weights(), trained.model.get_weights())
+    assert fetched == ["final.keras"] and not list(Path("scratch").glob("kerasrl-*"))
+    result = command(capsys, "evaluate", f"{address}/best.keras", *endpoint)
+    assert result.status == 0 and f"Model {address}/best.keras" in result.out
+    assert command(capsys, "export", address, "export", "--model", "best", *endpoint).status == 0
+    missing = command(capsys, "evaluate", f"{address}-typo", *endpoint)
+    assert missing.status == 2 and "has no final.keras or best.keras" in missing.err

@@ -8,7 +8,7 @@ from ale_py import roms
 
 from kerasrl import InputError
 from kerasrl.envs.atari import vector
-from kerasrl.envs.atari.ale import load_ale
+from kerasrl.envs.atari.console import load_ale
 from kerasrl.envs.atari.human_scores import human_normalized
 from kerasrl.seeding import generator
 from tests.support.envs import envs_of, factory_of

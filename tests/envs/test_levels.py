@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerasrl.envs.atari.ale import AleBackend, load_ale
+from kerasrl.envs.atari.ale import AleBackend
+from kerasrl.envs.atari.console import load_ale
 from kerasrl.envs.atari.levels import split_levels
 from tests.support.envs import factory_of
 
@@ -44,14 +45,20 @@ def test_the_emulator_repeats_actions_at_the_level_s_rate(level):
     twin = load_ale("pong")
     buttons, held, delays = twin.getMinimalActionSet(), 0, []
     for _ in range(700):
-        action, start = 2 + (held == 2), games._consoles[0].cloneState()  # up, down, up, ...
+        action, start = (
+            2 + (held == 2),
+            games.pool.simulators[0].ale.cloneState(),
+        )  # up, down, up, ...
         games.send(np.array([action]))
         assert games.receive().levels == [level]
         for delay in range(5):
             twin.restoreState(start)
             for frame in range(4):
                 twin.act(buttons[held if frame < delay else action])
-            if twin.cloneState().serialize() == games._consoles[0].cloneState().serialize():
+            if (
+                twin.cloneState().serialize()
+                == games.pool.simulators[0].ale.cloneState().serialize()
+            ):
                 break
         else:
             pytest.fail("No delay explains the console's state.")

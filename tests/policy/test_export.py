@@ -140,7 +140,7 @@ def test_the_export_s_signature_and_description():
 @pytest.mark.slow
 def test_the_readme_s_script_gives_the_export_what_training_gave_the_network():
     """The model is that of `make train`. It loses if its frames are prepared wrongly."""
-    policy = kerasrl.load(ROOT / "tests/policy/trained-pong.keras")
+    policy = kerasrl.load("pong")
     policy.export("export")
     assert float(python(ROOT / "examples/play_export.py", "export", 1).out.split()[-1]) > 10
 
@@ -186,3 +186,12 @@ def test_damaged_and_newer_model_files_are_refused():
     for name, message in (("damaged", "damaged"), ("newer", "Upgrade")):
         with pytest.raises(InputError, match=message):
             kerasrl.load(f"{name}.keras")
+
+
+def test_the_rows_signature_has_a_batch_axis_on_every_output():
+    make_policy("own-torso").export(directory="export")
+    signatures, observation = tf.saved_model.load("export").signatures, tf.ones((7, 4))
+    rows, released = (signatures[f"serving_{x}"](observation) for x in ("rows", "default"))
+    assert released["support"].shape == (51,)
+    released["support"] = np.tile(released["support"], (7, 1))
+    np.testing.assert_equal(*(tf.nest.map_structure(np.asarray, x) for x in (rows, released)))

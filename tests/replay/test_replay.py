@@ -9,6 +9,7 @@ from kerasrl.actions import DiscreteActions
 from kerasrl.envs.backend import BackendStep
 from kerasrl.envs.batched import BatchedEnv
 from kerasrl.replay.prioritized import PrioritizedReplayBuffer
+from kerasrl.replay.single_env import SingleEnvReplayBuffer
 from kerasrl.replay.uniform import ReplayBuffer
 from kerasrl.specs import EnvSpec
 
@@ -152,6 +153,16 @@ def test_starting_afresh_cuts_off_the_games_in_progress():
     batch = contents(replay)
     assert (batch.returns.tolist(), batch.discounts.tolist()) == ([1.5, 1], [0.25, 0.5])
     assert batch.next_observations.tolist() == [[0, 0, 2]] * 2
+
+
+@given(SCRIPTS, st.integers(1, 40), st.sampled_from([0, 1, 2, 4]), st.integers(1, 4))
+def test_the_faster_path_for_one_environment_leaves_the_same_state(rows, capacity, stack, n_step):
+    rows = [row[:1] for row in rows]
+    tuned, plain = (
+        fill(rows, capacity, stack, kind, n_step=n_step)[0]
+        for kind in (SingleEnvReplayBuffer, ReplayBuffer)
+    )
+    np.testing.assert_equal((len(tuned), tuned.get_state()), (len(plain), plain.get_state()))
 
 
 def prioritized(count, capacity=100, alpha=1.0):

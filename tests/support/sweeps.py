@@ -26,3 +26,15 @@ def kill_family(pid):
             for member in family:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     act(member)
+
+
+def write_search(trials, **settings):
+    """The environment pays 1 a step, so a trial's score is its `max_episode_steps`."""
+    top = {"agent": "dqn", "env": "tests.support.simulators:Salary", "num_envs": 1, "xla": False}
+    top |= {"hidden": [2], "head": "scalar", "num_steps": 400, "learning_freq": 200}
+    top |= {"eval_episodes": 1, "save_freq": 50, "seed": 1} | settings
+    Path("tune.toml").write_text(
+        "".join(f"{key} = {json.dumps(x)}\n" for key, x in top.items())
+        + "[search]\nmax_episode_steps = { low = 2, high = 30 }\n"
+        + f"[tune]\ntrials = {trials}\nfinalists = 1\nconfirm_seeds = 1"
+    )

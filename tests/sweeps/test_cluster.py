@@ -1,6 +1,7 @@
 """A real Ray cluster and a real storage server, on loopback."""
 
 import contextlib
+import json
 import platform
 import signal
 import subprocess
@@ -18,7 +19,7 @@ from kerasrl.config.addresses import Address
 from kerasrl.reports.records import read_records
 from tests.support.runs import background, command, rows, saved_step, user_environment, wait_until
 from tests.support.servers import S3, free_port
-from tests.support.sweeps import GATED, STEPS, kill_family, write_sweep
+from tests.support.sweeps import GATED, STEPS, kill_family, write_search, write_sweep
 
 
 @pytest.fixture
@@ -107,3 +108,17 @@ def test_a_cluster_of_another_version_is_reported_with_both_versions(capsys, mon
     write_sweep({"seed": [1]}, env="CartPole-v1")
     said = command(capsys, "sweep", "sweep.toml", "--save-dir", "x", "--ray", "auto").err
     assert "2.9.0" in said and ray.__version__ in said and "no Ray cluster" not in said
+
+
+@pytest.mark.slow
+def test_a_search_runs_there_too(cluster):
+    write_search(trials=2)
+    words = ["tune.toml", "--save-dir", "search", "--ray", cluster[0], "--node-dir", "$DISK"]
+    with background("tune", *words) as process:
+        assert process.wait(280) == 0, Path("trainer.log").read_text()
+    trials = json.loads(Path("search/tune.json").read_text())["candidates"]
+    assert all(trial["evaluations"] for trial in trials) and len(trials) == 2
+    assert (
+        f"max_episode_steps = {max(x['score'] for x in trials):.0f}"
+        in Path("search/best.toml").read_text()
+    )

@@ -10,7 +10,7 @@ from kerasrl.agents.a3c.shared import SharedParameters
 from kerasrl.agents.a3c.worker import Start, work
 from kerasrl.envs.batched import Episode
 from kerasrl.errors import TrainingError, warn
-from kerasrl.processes import ChildProcess
+from kerasrl.processes import ChildProcess, describe_status
 
 MAX_FAILED_STARTS = 3
 STOP_SECONDS = 60.0
@@ -88,7 +88,7 @@ class WorkerPool:
                 f"Worker {index} exited with status 0 before the run was over. Does the "
                 "environment call exit()?"
             )
-        how = f"was killed by signal {-code}" if code < 0 else f"crashed with status {code}"
+        how = describe_status(code)
         has_worked = self._shared.steps_of(index) > worker.steps_at_start
         self._failed_starts[index] = 0 if has_worked else self._failed_starts[index] + 1
         if self._failed_starts[index] >= MAX_FAILED_STARTS:

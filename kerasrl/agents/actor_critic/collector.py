@@ -1,9 +1,11 @@
 """Plays the current policy, to collect rollouts."""
 
+import copy
+
 import numpy as np
 
-from kerasrl.compute.graphs import Compiled
 from kerasrl.envs.batched import BatchedEnv, Episode
+from kerasrl.networks.acting import Acting
 from kerasrl.networks.actor_critic import ActorCritic
 from kerasrl.networks.normalizer import Normalizer
 from kerasrl.replay.rollout import Rollout, generalized_advantages
@@ -27,12 +29,20 @@ class RolloutCollector:
         self.normalizer = Normalizer(network.torso, network.value_scale, gamma, VALUE_RANGE)
         self._envs, self._rng, self._distribution = envs, rng, network.distribution
         self._length, self._discounts = rollout_steps, {"gamma": gamma, "gae_lambda": gae_lambda}
-        xla = network.torso.acts_best_in_xla(envs.num_envs)
-        self._step = Compiled(network.step, xla=xla, single_threaded=network.torso.is_built_in)
+        self._network = network.torso
+        self._before: State | None = None
+        self._step = Acting(network.torso, network.step, envs.num_envs, rollout_steps)
         self._state = np.zeros((envs.num_envs, network.state_size), np.float32)
 
     def collect(self) -> tuple[Rollout, list[Episode]]:
         """Returns the next rollout, and the episodes that ended in it."""
+        # If a worker fails midway, the run is saved as it was here, and so resumes exactly.
+        self._before = copy.deepcopy(self.get_state()) if self._envs.has_workers else None
+        self._network.note_change()
+        collected, self._before = self._collect(), None
+        return collected
+
+    def _collect(self) -> tuple[Rollout, list[Episode]]:
         envs = self._envs
         rows, episodes, cut_off_values = [], [], {}
         for t in range(self._length):
@@ -68,7 +78,7 @@ class RolloutCollector:
         return Rollout(*columns, advantages, advantages + values), episodes
 
     def get_state(self) -> State:
-        return {
+        return self._before or {
             "envs": self._envs.get_state(),
             "state": self._state,
             "normalizer": self.normalizer.get_state(),

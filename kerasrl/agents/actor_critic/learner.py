@@ -1,10 +1,12 @@
 """The update of an actor-critic that has an optimizer of its own."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
 from kerasrl.agents.actor_critic.losses import A2CLoss, Tensors, flat
-from kerasrl.compute.graphs import Compiled
+from kerasrl.compute.graphs import Compiled, is_xla_allowed
 from kerasrl.compute.optimizers import Optimizer, clipped
 from kerasrl.losses import approximate_kl
 from kerasrl.networks.actor_critic import ActorCritic
@@ -29,6 +31,7 @@ class ActorCriticLearner:
         self._loss, self._optimizer, self._max_grad_norm = loss, optimizer, max_grad_norm
         self._schedules = {"learning_rate": learning_rate, **loss.schedules}
         self._update = Compiled(self._update_graph, xla=network.torso.is_small)
+        self._updates = Compiled(self._updates_graph, xla=True)
         self._divergence = Compiled(self._divergence_graph, xla=network.torso.is_small)
 
     def update(self, batch: Rollout, step: int) -> dict[str, float]:
@@ -36,6 +39,25 @@ class ActorCriticLearner:
         scheduled = {name: schedule(step) for name, schedule in self._schedules.items()}
         metrics = self._update(np.array(list(scheduled.values()), np.float32), *batch)
         return {name: float(value) for name, value in metrics.items()} | scheduled
+
+    def update_on_each(
+        self, rollout: Rollout, minibatches: np.ndarray, step: int
+    ) -> dict[str, float]:
+        """Takes a gradient step for each row of sequence numbers, and returns the mean metrics."""
+        torso = self.network.torso
+        if (
+            torso.is_small
+            and torso.is_built_in
+            and not self.network.state_size
+            and is_xla_allowed()
+        ):
+            # For a small network, a call for each would cost more than all the arithmetic.
+            scheduled = {name: schedule(step) for name, schedule in self._schedules.items()}
+            values = np.array(list(scheduled.values()), np.float32)
+            means = self._updates(values, minibatches.astype(np.int32), *rollout)
+            return {name: float(value) for name, value in means.items()} | scheduled
+        updates = [self.update(rollout.select(sequences), step) for sequences in minibatches]
+        return {name: sum(x[name] for x in updates) / len(updates) for name in updates[0]}
 
     def divergence(self, batch: Rollout) -> float:
         """Returns the approximate KL from the policy that collected `batch` to the present one."""
@@ -61,6 +83,18 @@ class ActorCriticLearner:
         self._optimizer.apply(gradients, scheduled["learning_rate"])
         self.network.torso.constrain(self.network.weights)
         return metrics | {"gradient_norm": norm}
+
+    def _updates_graph(self, values: tf.Tensor, minibatches: tf.Tensor, *columns: Any) -> Tensors:
+        names: list[str] = []
+
+        def update(sequences: tf.Tensor) -> tf.Tensor:
+            batch = tf.nest.map_structure(lambda column: tf.gather(column, sequences), columns)
+            metrics = self._update_graph(values, *batch)
+            names[:] = metrics
+            return tf.stack(list(metrics.values()))
+
+        rows = tf.map_fn(update, minibatches, fn_output_signature=tf.float32, parallel_iterations=1)
+        return dict(zip(names, tf.unstack(tf.reduce_mean(rows, axis=0), len(names)), strict=True))
 
     def _divergence_graph(self, *columns: tf.Tensor) -> tf.Tensor:
         batch = Rollout(*columns)

@@ -12,6 +12,7 @@ from kerasrl.compute.graphs import Compiled
 from kerasrl.compute.variables import assign, copies_of
 from kerasrl.envs.batched import TimeStep
 from kerasrl.losses import categorical_kl
+from kerasrl.networks.acting import Acting
 from kerasrl.networks.distributions import distribution_for
 from kerasrl.networks.network import Weights
 from kerasrl.networks.q_network import QNetwork
@@ -33,10 +34,12 @@ class Explorer(Stateful, abc.ABC):
         self.rng, self.spec, self._is_noisy = rng, network.spec, network.acts_at_random
         weights = self._acting_weights(network)
         self._q_values_for_size = functools.cache(
-            lambda size: Compiled(
+            lambda size: Acting(
+                network.model,
                 lambda observations, seed=None: network.q_values(observations, weights, seed),
-                xla=network.model.acts_best_in_xla(size),
-                single_threaded=network.is_built_in,
+                size,
+                # Only the changes of the network's own weights are told of.
+                network.steps_between_updates // size if weights is network.weights else 0,
             )
         )
 
@@ -107,7 +110,10 @@ class EpsilonGreedy(Explorer):
     def _act(self, observations: np.ndarray, epsilon: float) -> np.ndarray:
         if self.spec.has_mask:
             self.steps_left *= self.spec.allows(observations, self.held)
-        starts = (self.rng.random(len(observations)) < epsilon) & (self.steps_left == 0)
+        starts = self.rng.random(len(observations)) < epsilon
+        if not (np.count_nonzero(starts) or np.count_nonzero(self.steps_left)):
+            return self.greedy(observations)
+        starts &= self.steps_left == 0
         if count := int(np.count_nonzero(starts)):
             self.held[starts] = self.spec.random_actions(observations[starts], self.rng)
             self.steps_left[starts] = 1 + self._duration_cdf.searchsorted(self.rng.random(count))

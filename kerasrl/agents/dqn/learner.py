@@ -64,6 +64,9 @@ class QLearner:
         self.watch: Callable[[Batch], None] | None = None  # sees a batch now and then
         self._gradients_for_shift = functools.cache(self._compile_gradients)
         self._apply = Compiled(self._apply_graph, xla=True)
+        # For a small network, a second call would cost more than all the arithmetic.
+        self._is_one_graph = self.model.is_small and not (overlap or max(random_shift.extremes()))
+        self._whole_update = Compiled(self._whole_update_graph, xla=True)
         self._copy_to_target = Compiled(lambda: assign(self.target, network.weights), xla=False)
 
     def update(self, batch: Batch, slots: np.ndarray, step: int) -> Update | None:
@@ -76,6 +79,8 @@ class QLearner:
         if self.watch and self._updates % WATCH_PERIOD == FIRST_WATCHED:
             self.watch(batch)
         seeds = self._rng.integers(2**31, size=(3, 2), dtype=np.int32)
+        if self._is_one_graph:
+            return self._update_in_one_graph(batch, seeds, slots, step)
         gradients = self._gradients_for_shift(round(self._shift(step)))
         results = gradients.start(*batch, seeds, in_background=self._overlap)
         self._pending = _Pending(results, slots, step)
@@ -135,16 +140,38 @@ class QLearner:
             return None
         (results, slots, step), self._pending = self._pending, None
         priorities, stacked_metrics, *gradients = results.result()
-        metrics = dict(zip(self._metric_names, stacked_metrics.numpy().tolist(), strict=True))
-        require_finite(metrics, step)
+        metrics = self._named(stacked_metrics.numpy(), step)
+        self._apply(self._count_update(step), stacked_metrics, *gradients)
+        return Update(slots, priorities.numpy(), metrics)
+
+    def _update_in_one_graph(
+        self, batch: Batch, seeds: np.ndarray, slots: np.ndarray, step: int
+    ) -> Update:
+        priorities, stacked_metrics = self._whole_update(self._count_update(step), *batch, seeds)
+        return Update(slots, priorities, self._named(stacked_metrics, step))
+
+    def _count_update(self, step: int) -> np.ndarray:
+        """Returns the update's learning rate, and its weight in the average of the weights."""
         self._updates += 1
-        if self._learning_rate:
-            metrics["learning_rate"] = self._learning_rate(step)
         # Until there have been enough updates, the average is their plain mean.
         fraction = 1 / min(self._updates, self._average_updates or 1)
-        scheduled = np.array([metrics.get("learning_rate", 0.0), fraction], np.float32)
-        self._apply(scheduled, stacked_metrics, *gradients)
-        return Update(slots, priorities.numpy(), metrics)
+        return np.array(
+            [self._learning_rate(step) if self._learning_rate else 0, fraction], np.float32
+        )
+
+    def _named(self, stacked_metrics: np.ndarray, step: int) -> dict[str, float]:
+        metrics = dict(zip(self._metric_names, stacked_metrics.tolist(), strict=True))
+        require_finite(metrics, step)
+        if self._learning_rate:
+            metrics["learning_rate"] = self._learning_rate(step)
+        return metrics
+
+    def _whole_update_graph(
+        self, scheduled: tf.Tensor, *inputs: tf.Tensor
+    ) -> tuple[tf.Tensor, ...]:
+        priorities, metrics, *gradients = self._gradients_graph(0, *inputs)
+        self._apply_graph(scheduled, metrics, *gradients)
+        return priorities, metrics
 
     def _compile_gradients(self, shift: int) -> Compiled:
         graph = self._gradients_graph

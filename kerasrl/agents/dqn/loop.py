@@ -28,6 +28,8 @@ def train(settings: DQNSettings, run: Run) -> None:
         return
     learner, policy = build(settings, run)
     explorer = run.part("explorer") or make_explorer(settings)
+    if learner.network.is_built_in and not learner.network.acts_at_random:
+        learner.network.steps_between_updates = settings.learning_freq
     explorer.attach(learner.network, run.rng("exploration"))
     train_online(settings, run, learner, policy, explorer)
 

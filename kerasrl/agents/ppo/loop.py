@@ -1,5 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
+import numpy as np
+
 from kerasrl.agents.actor_critic.learner import ActorCriticLearner
 from kerasrl.agents.actor_critic.loop import train_on_policy
 from kerasrl.agents.actor_critic.losses import PPOLoss
@@ -20,11 +22,8 @@ def train(settings: PPOSettings, run: Run) -> None:
 
     def learn_from(rollout: Rollout) -> dict[str, float]:
         sequences = rollout.with_standard_advantages().in_sequences(settings.sequence_length)
-        updates = []
-        for _ in range(settings.epochs):
-            order = rng.permutation(len(sequences.actions))
-            for minibatch in order.reshape(settings.minibatches, -1):
-                updates.append(learner.update(sequences.select(minibatch), run.step))
-        return {name: sum(x[name] for x in updates) / len(updates) for name in updates[0]}
+        orders = [rng.permutation(len(sequences.actions)) for _ in range(settings.epochs)]
+        minibatches = np.reshape(orders, (settings.epochs * settings.minibatches, -1))
+        return learner.update_on_each(sequences, minibatches, run.step)
 
     train_on_policy(settings, run, learner, learn_from)

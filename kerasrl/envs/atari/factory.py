@@ -9,13 +9,15 @@ from kerasrl.actions import DiscreteActions
 from kerasrl.config.environment import NUM_LEVELS, EnvSettings
 from kerasrl.config.layers import Layer
 from kerasrl.config.setting import flag
-from kerasrl.envs.atari.ale import AleBackend, cartridge_of
+from kerasrl.envs.atari.ale import AleBackend
+from kerasrl.envs.atari.console import cartridge_of
 from kerasrl.envs.atari.levels import split_levels
 from kerasrl.envs.atari.names import GameName, title_of
 from kerasrl.envs.atari.vector import AleVectorBackend
 from kerasrl.envs.backend import Backend, Camera
 from kerasrl.envs.batched import BatchedEnv
 from kerasrl.envs.factory import EnvFactory
+from kerasrl.envs.workers import NO_WORKERS, Workers
 from kerasrl.errors import InputError
 from kerasrl.specs import EnvSpec
 
@@ -61,6 +63,7 @@ class AtariFactory(EnvFactory):
         camera: Camera | None = None,
         window: bool = False,
         training: bool = False,
+        workers: Workers = NO_WORKERS,
     ) -> BatchedEnv:
         levels = self._levels()
         is_plain = self.settings.obs_type == "pixels" and levels is None
@@ -70,7 +73,7 @@ class AtariFactory(EnvFactory):
             games = AleVectorBackend(self.rom, self.settings, num_envs, rng, threads)
         else:
             games = AleBackend(
-                self.rom, self.settings, self.spec, num_envs, rng, camera, window, levels
+                self.rom, self.settings, self.spec, num_envs, rng, camera, window, levels, workers
             )
         return BatchedEnv(
             games,

@@ -1,110 +1,96 @@
-"""Steps Gymnasium environments, one after another."""
+"""Steps Gymnasium environments."""
 
-import collections
 import contextlib
-import numbers
-import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from kerasrl.envs.action_log import ActionLog
 from kerasrl.envs.backend import BackendStep, Camera
-from kerasrl.envs.factory import Env
-from kerasrl.envs.gym.observations import read_frame, read_reward
-from kerasrl.envs.serial import SerialBackend
-from kerasrl.errors import TrainingError, warn_once
+from kerasrl.envs.stepping import Pool, SimulatorBackend, call
+from kerasrl.errors import WorkerError, warn_once
+from kerasrl.seeding import draw_seed
 from kerasrl.specs import EnvSpec
 from kerasrl.state import State
 
 
-class GymBackend(SerialBackend):
+class GymBackend(SimulatorBackend):
     """Each episode starts from a seed of its own, so it can be played again after a resume."""
 
     def __init__(
         self,
-        envs: list[Env],
+        pool: Pool,
         spec: EnvSpec,
-        max_episode_steps: int,
+        num_envs: int,
         rng: np.random.Generator,
         camera: Camera | None,
         log_info: Sequence[str],
         found_info: set[str],
     ) -> None:
-        super().__init__(spec, len(envs), camera)
-        self._envs, self._max_episode_steps = envs, max_episode_steps
-        self.cleanup = contextlib.ExitStack()  # what `close` does
-        self._action_log = ActionLog(len(envs), rng, spec.actions.dtype)
+        super().__init__(pool, spec, num_envs, camera)
+        self._action_log, self._rng = ActionLog(num_envs, rng, spec.actions.dtype), rng
         self._log_info, self._found_info = log_info, found_info
-        self._info_values = [collections.defaultdict[str, list[float]](list) for _ in envs]
-        self._episode_infos: dict[int, dict[str, float]] = {}
+        # What the step under way has chosen. It is logged only once the step has succeeded.
+        self._seeds: dict[int, int] = {}
+        self._rng_before: Any = None
+        self.on_close: Callable[[], None] | None = None
+
+    def reset(self) -> tuple[np.ndarray, np.ndarray]:
+        started = super().reset()
+        self._log_seeds()
+        return started
 
     def send(self, actions: np.ndarray) -> None:
-        super().send(actions)
-        self._action_log.record(actions)
+        self._actions = actions
+        self.pool.send("play", {index: (action,) for index, action in enumerate(actions)})
 
     def receive(self) -> BackendStep:
-        self._episode_infos = {}
-        step = super().receive()
-        return step._replace(infos=self._episode_infos) if self._episode_infos else step
+        try:
+            step, infos, _ = self._receive()
+        except WorkerError:
+            if self._seeds:
+                self._rng.bit_generator.state = self._rng_before
+            raise
+        self._action_log.record(self._actions)
+        if not step.last_frames:
+            return step
+        self._log_seeds()
+        if not self._log_info:
+            return step
+        self._found_info.update(*filter(None, infos))
+        for key in set(self._log_info) - self._found_info:
+            warn_once(f"--log-info: the info of a whole episode had no number under {key!r}.")
+        return step._replace(infos={index: infos[index] for index in step.last_frames})
 
     def get_state(self) -> State:
         return self._action_log.get_state()
 
     def restore(self, state: State) -> np.ndarray:
-        self._action_log.set_state(state)
-        frames = []
-        for index, seed in enumerate(self._action_log.seeds):
-            frame = self._reset(index, seed)
-            for action in self._action_log.actions[index]:
-                frame, _, terminated, truncated = self._step(index, action)
-                if terminated or truncated:
-                    return np.empty(0)  # the saved episode had not ended, so this is another
-            frames.append(frame)
-        return np.stack(frames)
+        log = self._action_log
+        log.set_state(state)
+        requests = dict(enumerate(zip(log.seeds, log.actions, strict=True)))
+        frames = call(self.pool, "replay", requests, 1 + max(map(len, log.actions)))
+        return np.empty(0) if any(frame is None for frame in frames) else np.stack(frames)
 
     def close(self) -> None:
-        self.cleanup.close()
+        on_close, self.on_close = self.on_close, None
+        with contextlib.closing(self.pool):
+            if on_close:
+                on_close()
 
-    def _start(self, index: int) -> np.ndarray:
-        return self._reset(index, self._action_log.reseed(index))
+    def observation_statistics(self) -> list[Any]:
+        """Returns what the first environment's observation wrappers have gathered."""
+        statistics: list[Any] = call(self.pool, "observation_statistics", {0: ()})[0]
+        return statistics
 
-    def _play(self, index: int, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool]:
-        frame, reward, terminated, truncated = self._step(index, action)
-        if self._camera and index == 0:
-            self._camera.show(self._envs[0].render)
-        too_long = len(self._action_log.actions[index]) >= self._max_episode_steps
-        if self._log_info and (terminated or truncated or too_long):
-            self._episode_infos[index] = self._mean_info(index)
-        return frame, reward, terminated, truncated or too_long
+    def _start_arguments(self, index: int) -> tuple[int]:
+        if not self._seeds:
+            self._rng_before = self._rng.bit_generator.state
+        self._seeds[index] = draw_seed(self._rng)
+        return (self._seeds[index],)
 
-    def _reset(self, index: int, seed: int) -> np.ndarray:
-        try:
-            observation, info = self._envs[index].reset(seed=seed)
-        except Exception as error:
-            raise TrainingError(f"The environment's reset() failed: {error!r}.") from error
-        self._info_values[index].clear()
-        return read_frame(self._spec, self._envs[index], observation, info, False)
-
-    def _step(self, index: int, action: Any) -> tuple[np.ndarray, float, bool, bool]:
-        try:
-            result = self._envs[index].step(self._spec.actions.to_env(action))
-            observation, reward, terminated, truncated, info = result
-        except Exception as error:
-            raise TrainingError(f"The environment's step() failed: {error!r}.") from error
-        for key in self._log_info:
-            if isinstance(value := info.get(key), numbers.Real | np.bool_) and np.isfinite(
-                float(value)
-            ):
-                self._info_values[index][key].append(float(value))
-        frame = read_frame(
-            self._spec, self._envs[index], observation, info, terminated or truncated
-        )
-        return frame, read_reward(reward), bool(terminated), bool(truncated)
-
-    def _mean_info(self, index: int) -> dict[str, float]:
-        self._found_info.update(self._info_values[index])
-        for key in set(self._log_info) - self._found_info:
-            warn_once(f"--log-info: the info of a whole episode had no number under {key!r}.")
-        return {key: statistics.fmean(values) for key, values in self._info_values[index].items()}
+    def _log_seeds(self) -> None:
+        for index, seed in self._seeds.items():
+            self._action_log.begin(index, seed)
+        self._seeds = {}

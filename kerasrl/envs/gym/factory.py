@@ -1,7 +1,8 @@
 """A Gymnasium environment, given by id, as an instance or as a function."""
 
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -16,9 +17,11 @@ from kerasrl.envs.factory import Env, EnvFactory, EnvSource
 from kerasrl.envs.gym import sources, wrappers
 from kerasrl.envs.gym.backend import GymBackend
 from kerasrl.envs.gym.copies import EnvCopier, RandomStreams
+from kerasrl.envs.gym.simulator import GymSimulator
 from kerasrl.envs.gym.spaces import has_mask_key, spec_of
 from kerasrl.envs.pictures import as_rgb
-from kerasrl.errors import InputError, reason_of
+from kerasrl.envs.workers import NO_WORKERS, Workers, open_pool
+from kerasrl.errors import InputError, WorkerError, reason_of
 from kerasrl.imports import import_name
 from kerasrl.seeding import generator
 from kerasrl.specs import EnvSpec
@@ -62,7 +65,8 @@ class GymFactory(EnvFactory):
         if isinstance(source, gym.vector.VectorEnv):
             self._sources, self.num_envs = sources.makers_of(source), source.num_envs
         self._copier: EnvCopier | None = None
-        self._in_training: Env | None = None
+        # Gives what the observation wrappers of the first training environment have gathered.
+        self._statistics: Callable[[], list[Any]] = list
         self._found_info: set[str] = set()  # keys of `log_info` that any episode has had
         self._possible_copies, self._has_reached_limit = 0, False
         probe = self._own or self._new()
@@ -93,7 +97,7 @@ class GymFactory(EnvFactory):
         """Sends another process the means of making environments, and none of this one's."""
         if self._own:
             self.require_copies()
-        return vars(self) | {"_own": None, "_first": None, "_in_training": None}
+        return vars(self) | {"_own": None, "_first": None, "_statistics": list}
 
     def make(
         self,
@@ -104,43 +108,57 @@ class GymFactory(EnvFactory):
         camera: Camera | None = None,
         window: bool = False,
         training: bool = False,
+        workers: Workers = NO_WORKERS,
     ) -> BatchedEnv:
-        limit = self.settings.episode_limit
+        statistics = None if training else self._statistics()
+        opener = functools.partial(self._open, rng.spawn(num_envs), statistics)
+        pool, log_info = open_pool(opener, num_envs, camera, workers), self.settings.log_info or ()
         with contextlib.ExitStack() as cleanup:
-            envs: list[Env] = []
-            for stream in rng.spawn(num_envs):
-                is_original = training and not envs
-                env = (is_original and self._own) or self._new(
-                    len(envs), filmed=bool(camera) and not envs
-                )
-                if any(env.unwrapped is other.unwrapped for other in envs):
-                    raise InputError(_SAME_ENV_TWICE)
-                cleanup.callback(self._release, env)
-                if not is_original:
-                    self._streams.separate(env, stream)
-                if self._in_training and not training:
-                    wrappers.copy_observation_statistics(self._in_training, env)
-                if self._replaces_time_limit:
-                    cleanup.enter_context(wrappers.time_limit_lifted(env, limit))
-                envs.append(env)
-            if training:
-                self._in_training, self.is_free = envs[0], False
-                cleanup.callback(setattr, self, "is_free", True)
-            unstacked = [self._unstacked(env) for env in envs]
-            backend = GymBackend(
-                unstacked,
-                self.spec,
-                limit,
-                rng,
-                camera,
-                self.settings.log_info or (),
-                self._found_info,
-            )
+            cleanup.callback(pool.close)
+            backend = GymBackend(pool, self.spec, num_envs, rng, camera, log_info, self._found_info)
             batched = BatchedEnv(
                 backend, self.spec, num_envs, clip_rewards=self.settings.clip_rewards
             )
-            backend.cleanup = cleanup.pop_all()
+            cleanup.pop_all()
+        if training:
+            self._statistics, self.is_free = backend.observation_statistics, False
+            backend.on_close = functools.partial(self._end_training, backend)
         return batched
+
+    def _open(
+        self,
+        streams: list[np.random.Generator],
+        statistics: list[Any] | None,
+        indices: Sequence[int],
+        camera: Camera | None,
+        cleanup: contextlib.ExitStack,
+    ) -> list[GymSimulator]:
+        """Makes simulators, perhaps in a worker. Those for training are given no `statistics`."""
+        limit, log_info = self.settings.episode_limit, self.settings.log_info or ()
+        envs: list[Env] = []
+        simulators = []
+        for index in indices:
+            is_original, own_camera = statistics is None and not index, None if index else camera
+            env = (is_original and self._own) or self._new(index, filmed=bool(own_camera))
+            if any(env.unwrapped is other.unwrapped for other in envs):
+                raise InputError(_SAME_ENV_TWICE)
+            cleanup.callback(self._release, env)
+            if not is_original:
+                self._streams.separate(env, streams[index])
+            wrappers.set_observation_statistics(env, statistics or [])
+            if self._replaces_time_limit:
+                cleanup.enter_context(wrappers.time_limit_lifted(env, limit))
+            envs.append(env)
+            simulators.append(
+                GymSimulator(self._unstacked(env), self.spec, limit, log_info, own_camera)
+            )
+        return simulators
+
+    def _end_training(self, backend: GymBackend) -> None:
+        """Keeps the statistics, by which the trained policy may yet be evaluated."""
+        self.is_free, self._statistics = True, list
+        with contextlib.suppress(WorkerError):
+            self._statistics = backend.observation_statistics().copy
 
     def describe(self) -> str:
         def shown(x: EnvSpec) -> str:

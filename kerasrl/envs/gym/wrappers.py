@@ -96,17 +96,26 @@ def time_limit_lifted(env: Env, steps: int) -> Iterator[None]:
             layer._max_episode_steps = limit
 
 
-def copy_observation_statistics(source: Env, target: Env) -> None:
-    """Gives the observation wrappers of `target` the numbers that those of `source` have gathered.
+def observation_statistics(env: Env) -> list[tuple[str, dict[str, Any]]]:
+    """Returns the name of each observation wrapper, with the numbers that it has gathered."""
+    return [
+        (type(layer).__qualname__, {name: x for name, x in vars(layer).items() if _is_numeric(x)})
+        for layer in wrapper_chain(env)
+        if isinstance(layer, gym.ObservationWrapper)
+    ]
+
+
+def set_observation_statistics(env: Env, statistics: list[tuple[str, dict[str, Any]]]) -> None:
+    """Gives the observation wrappers another environment's numbers, and freezes them.
 
     A policy is then evaluated on observations that are scaled as in its training.
     """
-    for theirs, ours in zip(wrapper_chain(source), wrapper_chain(target), strict=False):
-        if isinstance(ours, gym.ObservationWrapper) and type(ours) is type(theirs):
-            numeric = {name: value for name, value in vars(theirs).items() if _is_numeric(value)}
-            vars(ours).update(copy.deepcopy(numeric))
-        if isinstance(ours, wrappers.NormalizeObservation):
-            ours.update_running_mean = False
+    layers = [layer for layer in wrapper_chain(env) if isinstance(layer, gym.ObservationWrapper)]
+    for layer, (name, gathered) in zip(layers, statistics, strict=False):
+        if type(layer).__qualname__ == name:
+            vars(layer).update(copy.deepcopy(gathered))
+        if isinstance(layer, wrappers.NormalizeObservation):
+            layer.update_running_mean = False
 
 
 def _is_numeric(value: Any) -> bool:

@@ -1,0 +1,108 @@
+"""The stepping shared by environments that are single Python objects, called simulators here.
+
+A backend makes every random choice and keeps what a checkpoint needs. Its simulators only do as
+they are told, so it makes no difference which process they live in.
+"""
+
+import abc
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from kerasrl.envs.backend import BackendStep, Camera
+from kerasrl.specs import EnvSpec
+
+Requests = dict[int, tuple[Any, ...]]
+"""The arguments of a method, for each simulator that is to run it."""
+
+Opener = Callable[[Sequence[int], Camera | None, contextlib.ExitStack], list[Any]]
+"""Makes the simulators with these indices, and leaves what closes them on the stack."""
+
+
+class Pool(Protocol):
+    """Simulators, in this process or in others."""
+
+    in_workers: bool
+
+    def send(self, method: str, requests: Requests, steps: int = 1) -> None:
+        """Starts a call of each simulator's method, which may take as long as so many steps."""
+
+    def receive(self) -> Iterable[Any]:
+        """Returns the results, in the order of the requests."""
+
+    def close(self) -> None: ...
+
+
+class LocalPool:
+    """Simulators in this process. Each runs only when its result is read."""
+
+    in_workers = False
+
+    def __init__(self, open_simulators: Opener, count: int, camera: Camera | None) -> None:
+        with contextlib.ExitStack() as cleanup:
+            self.simulators = open_simulators(range(count), camera, cleanup)
+            self._cleanup = cleanup.pop_all()
+
+    def send(self, method: str, requests: Requests, steps: int = 1) -> None:
+        self._method, self._requests = method, requests
+
+    def receive(self) -> Iterable[Any]:
+        for index, arguments in self._requests.items():
+            yield getattr(self.simulators[index], self._method)(*arguments)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+
+def call(pool: Pool, method: str, requests: Requests, steps: int = 1) -> list[Any]:
+    pool.send(method, requests, steps)
+    return list(pool.receive())
+
+
+class SimulatorBackend(abc.ABC):
+    """Steps a pool of simulators, and starts a new episode in each whose episode has ended.
+
+    A simulator's `start` returns the frame, the lives and a note for its backend. Its `play`
+    returns the frame, the reward, terminated, truncated, the lives and such a note.
+    """
+
+    def __init__(self, pool: Pool, spec: EnvSpec, num_envs: int, camera: Camera | None) -> None:
+        self.pool, self._spec, self._num_envs, self._camera = pool, spec, num_envs, camera
+        self.in_workers = pool.in_workers
+
+    @abc.abstractmethod
+    def _start_arguments(self, index: int) -> tuple[Any, ...]:
+        """Makes the random choices for a new episode."""
+
+    def reset(self) -> tuple[np.ndarray, np.ndarray]:
+        requests = {index: self._start_arguments(index) for index in range(self._num_envs)}
+        frames, lives, _ = zip(*call(self.pool, "start", requests), strict=True)
+        return np.stack(frames), np.array(lives, np.int32)
+
+    def close(self) -> None:
+        self.pool.close()
+
+    def _receive(self) -> tuple[BackendStep, list[Any], dict[int, Any]]:
+        """Returns the step, the note of each `play`, and those of each `start`."""
+        rows, requests = [], {}
+        for index, row in enumerate(self.pool.receive()):
+            rows.append(row)
+            if row[2] or row[3]:
+                requests[index] = self._start_arguments(index)
+        played, rewards, terminated, truncated, lives_left, notes = zip(*rows, strict=True)
+        frames = np.array(list(played), self._spec.dtype)  # a tuple would be read as one record
+        lives = np.array(lives_left, np.int32)
+        last_frames, start_notes = {index: played[index] for index in requests}, {}
+        if requests:
+            for index, row in zip(requests, call(self.pool, "start", requests), strict=True):
+                frames[index], lives[index], start_notes[index] = row
+            if self._camera and 0 in requests:
+                self._camera.cut()
+        ends = (np.array(terminated), np.array(truncated))
+        return (
+            BackendStep(frames, np.array(rewards), *ends, lives, last_frames),
+            [*notes],
+            start_notes,
+        )

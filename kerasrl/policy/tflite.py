@@ -1,0 +1,39 @@
+"""A policy as a TFLite file of built-in ops, which runs without TensorFlow."""
+
+import io
+import json
+import re
+import tempfile
+import zipfile
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasrl.compute.keras_globals import default_keras_settings
+from kerasrl.compute.startup import held_back_stderr
+from kerasrl.errors import InputError, reason_of
+from kerasrl.policy.graph import convertible_function
+from kerasrl.policy.metadata import INFO_FILE
+
+
+@default_keras_settings()
+def as_tflite(model: keras.Model, info: dict[str, Any]) -> bytes:
+    """Returns the file. `policy.json` is in a ZIP archive at its end, as TFLite's metadata is."""
+    module = tf.Module()
+    module.weights = [variable.value for variable in model.variables]
+    # Only from a SavedModel does the converter keep the names of inputs and outputs.
+    with tempfile.TemporaryDirectory() as folder, held_back_stderr():
+        tf.saved_model.save(module, folder, convertible_function(model, info))
+        try:
+            converted = tf.lite.TFLiteConverter.from_saved_model(folder).convert()
+        except Exception as error:  # noqa: BLE001 - the converter's error class is not public
+            lacking = re.search(r"(?:TF Select|Custom) ops: (.*)", str(error))
+            reason = f"it has no built-in {lacking[1]}" if lacking else reason_of(error)
+            failure = f"TFLite cannot take this network: {reason}. Use the format saved_model."
+        else:
+            file = io.BytesIO(converted)
+            with zipfile.ZipFile(file, "a") as archive:
+                archive.writestr(INFO_FILE, json.dumps(info, indent=2))
+            return file.getvalue()
+    raise InputError(failure)
