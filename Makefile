@@ -24,13 +24,13 @@ quick: .venv/.dev
 floors: setup
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) $(FLOORS)
-	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable ".[all]"
-	$(BIN)/uv pip install --quiet --python $(FLOORS) --editable ".[dev]"
+	grep -o '[a-z0-9-]*>=[0-9.]*' setup.py | sed -n 's/\(.\)>=/\1==/p' > $(FLOORS)/floors.txt
+	$(BIN)/uv pip install --quiet --python $(FLOORS) -c $(FLOORS)/floors.txt --editable ".[all,dev]"
 	$(FLOORS)/bin/python -m pytest -n 2 --dist worksteal $(FLAGS)
 
 # The manual as a site, in build/site. A broken link is an error.
 docs: .venv/.dev
-	$(BIN)/mkdocs build --strict --config-file docs/mkdocs.yml
+	$(BIN)/mkdocs build --strict
 
 check: .venv/.dev
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ EXTRAS = {
     "onnx": ["onnx>=1.20.0", "tf2onnx>=1.17.0"],
     "tune": ["optuna>=4.6.0", "tomli-w>=1.2.0"],
     "ray": ["ray>=2.61.0"],
-    "wandb": ["wandb>=0.23.1"],
+    "wandb": ["wandb>=0.32.0"],
 }
 DEVELOPMENT = [
     "ai-edge-litert",
@@ -58,6 +58,7 @@ setup(
         "matplotlib>=3.10.0",
         "numpy>=2.1.3",
         "opencv-python-headless>=4.12.0.88",
+        "packaging>=25.0",
         "pillow>=11.3.0",
         "psutil>=5.9.5",
         "pygame-ce>=2.5.6",

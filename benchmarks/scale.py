@@ -28,7 +28,7 @@ SETTINGS |= {"learning_starts": 0, "exploration": 0.01, "eval_freq": 0, "save_fr
 def full_replay(size):
     task, rng = open_env({"env": "Pong"}), np.random.default_rng(0)
     envs = task.make(NUM_ENVS, rng, threads=available_cores())
-    options = {"n_step": MULTI_STEP, "alpha": 0.6, "epsilon": 1e-6}
+    options = {"n_step": MULTI_STEP, "alpha": 0.6, "epsilon": 1e-6, "compress": True}
     replay = PrioritizedReplayBuffer(size, task.spec, NUM_ENVS, rng, **options)
     replay.begin(envs.observations)
     choices = rng.integers(task.spec.actions.n, size=(250, NUM_ENVS))

@@ -42,16 +42,23 @@ print(dict(os.environ) == before, {"tensorflow", "keras", "ale_py", "gymnasium"}
 
 def test_each_public_name_exists_and_is_documented():
     pages = "".join((ROOT / "docs" / name).read_text() for name in ("python.md", "extending.md"))
+    reference = (ROOT / "docs/api.md").read_text()
     assert sorted(kerasrl._HOMES) == sorted(kerasrl.__all__)
     for name in kerasrl.__all__:
         assert getattr(kerasrl, name).__doc__, name
         assert re.search(rf"[`.]{name}\b", pages), name
+        assert re.search(rf"kerasrl\.{name}\b", reference), name
 
 
 def test_the_public_flags():
     """A flag may be added to the list, but never taken off it: programs rely on it."""
     pinned = (ROOT / "tests/flags.txt").read_text().split("\n\n")
     assert [line.split() for line in flags_of(make_parser())] == [line.split() for line in pinned]
+
+
+def test_the_manual_shows_the_example_search_as_it_is():
+    example = (ROOT / "examples/tune.toml").read_text().partition("\n")[2]
+    assert example in (ROOT / "docs/tuning.md").read_text()
 
 
 def test_learn_has_one_signature():
@@ -69,12 +76,14 @@ def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def test_the_readme_shows_the_export_example_as_it_is():
-    assert python_blocks("README.md")[-1] in (ROOT / "examples/play_export.py").read_text()
+def test_the_manual_shows_the_export_example_as_it_is():
+    assert python_blocks("docs/export.md")[0] in (ROOT / "examples/play_export.py").read_text()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["docs/python.md", "docs/extending.md", "docs/your-own-task.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/index.md", "docs/python.md", "docs/extending.md", "docs/your-own-task.md"]
+)
 def test_the_python_examples_run(page):
     names = {}
     for block in python_blocks(page):

@@ -80,7 +80,7 @@ class ContinuousLearner(Stateful, abc.ABC):
 
     def update(self, batch: Batch, slots: np.ndarray, step: int) -> Update:
         self.updates += 1
-        graph = self._graph_for(self.updates % self.policy_delay == 0, len(slots))
+        graph = self._graph_for(self.updates % self.policy_delay == 0, len(batch.returns))
         noise = self.rng.standard_normal((2, *batch.actions.shape), np.float32)
         priorities, values = graph(*batch, noise, learning_rate := self._learning_rate(step))
         metrics = {name: float(value) for name, value in values.items()}

@@ -31,7 +31,7 @@ class ActorAndCritics:
             builder.value_scale,
         )
         self.distribution, self._is_stochastic = SquashedGaussian(self._actions), stochastic
-        self.torso = builder.network(keras.layers.Identity()(features := builder.torso()))
+        self.torso = builder.network(features := builder.torso())
         features, action = keras.Input(features.shape[1:]), keras.Input(self._actions.shape)
         x = builder.hidden(features, builder.hidden_sizes)
         if stochastic:

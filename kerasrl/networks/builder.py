@@ -151,6 +151,8 @@ class NetworkBuilder:
         reuse_patches = self._settings.reuse_patches
         if reuse_patches is None:  # no timing decides it, so that a seed always gives the same run
             reuse_patches = device_name() == "CPU"
+        if any(outputs is x for x in self._inputs):  # Keras 3.13 refuses a model without layers
+            outputs = layers.Identity()(outputs)
         convolutions = [layer for layer in self._heavy_layers if isinstance(layer, layers.Conv2D)]
         return Network(
             self.spec,

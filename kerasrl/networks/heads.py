@@ -194,7 +194,7 @@ class ImplicitQuantileHead(Head):
         self, builder: NetworkBuilder, features: keras.KerasTensor, num_actions: int
     ) -> keras.KerasTensor:
         quantiles = layers.Permute((2, 1))(builder.dense(features, num_actions))
-        fractions = ops.zeros_like(quantiles) + ops.expand_dims(self._fractions, 1)
+        fractions = ops.expand_dims(self._fractions, 1) - ops.zeros_like(quantiles)
         return ops.concatenate([quantiles, fractions], 2)
 
     def q_values(self, outputs: tf.Tensor) -> tf.Tensor:

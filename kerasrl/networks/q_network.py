@@ -70,7 +70,8 @@ class QNetwork:
             if dueling:  # Wang et al., 2016
                 stream = features if shared_streams else builder.hidden(trunk, last_sizes, "value")
                 value = head.build(builder, stream, 1)
-                outputs = outputs + (value - ops.mean(outputs, axis=1, keepdims=True))
+                # Not as a sum, whose second term Keras 3.13 can mistake for a bias.
+                outputs = outputs - (ops.mean(outputs, axis=1, keepdims=True) - value)
         self.model = builder.network(outputs, features)
         self.value_scale = builder.value_scale
         self.adapter = HeadAdapter(head, self.spec, self.value_scale)

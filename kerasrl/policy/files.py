@@ -33,11 +33,12 @@ def load_file(file: ModelFile) -> "Policy":
     import keras
 
     from kerasrl.compute.keras_globals import default_keras_settings
+    from kerasrl.policy.older_keras import for_installed_keras
     from kerasrl.policy.policy import Policy
 
     try:
-        with default_keras_settings():
-            return Policy(keras.saving.load_model(file.path, compile=False, safe_mode=True), info)
+        with default_keras_settings(), for_installed_keras(file.path) as path:
+            return Policy(keras.saving.load_model(path, compile=False, safe_mode=True), info)
     except Exception as error:
         if isinstance(error, OSError) and error.errno:  # the system's doing, not the file's
             raise

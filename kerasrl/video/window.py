@@ -17,6 +17,8 @@ class Window:
     def __init__(self, title: str, frames_per_second: float) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+        # OpenGL's drivers bring an LLVM of their own, which crashes beside TensorFlow's.
+        os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")
         import pygame
 
         self._pygame, self._title, self._rate = pygame, title, frames_per_second

@@ -250,7 +250,8 @@ def test_periods_count_steps_and_graphs_are_traced_once(num_envs, monkeypatch):
     periods = {"learning_freq": 10, "learning_starts": 200}
     changing = {"lr": "0:0.01,100%:0", "exploration": "0:1,100%:0"}
     dqn.learn(Chain(), **TINY_DQN | periods | changing | {"num_steps": 1000, "num_envs": num_envs})
-    assert [len(made) for made in calls] == [80, 1, 1]
+    # With several steps between updates, acting is also traced to see whether NumPy can do it.
+    assert [len(made) for made in calls] == [80, 1, 2 if num_envs == 1 else 1]
 
 
 @pytest.mark.parametrize(("before", "after", "is_due"), [(96, 104, True), (101, 201, False)])

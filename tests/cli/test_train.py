@@ -140,6 +140,7 @@ def test_presets_are_listed_a_line_each(capsys):
     assert [line.split()[1] for line in lines if line.startswith("dqn")] == [
         "atari",
         "cartpole",
+        *(f"dopamine_{name}" for name in ("c51", "dqn", "iqn", "qrdqn", "rainbow")),
         "levels",
         "quick",
         "rainbow",

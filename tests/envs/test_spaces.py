@@ -50,7 +50,10 @@ def test_nested_observations_resume_and_export(agent, actions, settings):
     seen, _ = played.reset(seed=0)
     action = policy.act(seen)
     assert actions.contains(action) and action.dtype == actions.dtype
-    assert np.array_equal(kerasrl.load("broken").act([seen, seen])[1], action)
+    loaded = kerasrl.load("broken")
+    assert np.array_equal(loaded.act(seen), action)
+    loaded.reset()
+    np.testing.assert_allclose(loaded.act([seen, seen])[1], action, rtol=1e-6)  # other rounding
 
     inputs = {"camera": seen["camera"], "arm_0": seen["arm"][0], "arm_1": seen["arm"][1]}
     inputs |= {f"state_{key}": value for key, value in seen["state"].items()}

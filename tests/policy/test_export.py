@@ -138,7 +138,7 @@ def test_the_export_s_signature_and_description():
 
 
 @pytest.mark.slow
-def test_the_readme_s_script_gives_the_export_what_training_gave_the_network():
+def test_the_example_script_gives_the_export_what_training_gave_the_network():
     """The model is that of `make train`. It loses if its frames are prepared wrongly."""
     policy = kerasrl.load("pong")
     policy.export("export")
@@ -195,3 +195,17 @@ def test_the_rows_signature_has_a_batch_axis_on_every_output():
     assert released["support"].shape == (51,)
     released["support"] = np.tile(released["support"], (7, 1))
     np.testing.assert_equal(*(tf.nest.map_structure(np.asarray, x) for x in (rows, released)))
+
+
+def test_a_model_of_a_newer_keras_gives_its_values_when_the_batch_equals_the_actions():
+    """Its dueling sum is as release 0.1.0 built it. `make floors` runs this on an older Keras."""
+    observation = keras.Input((4,), name="observation")
+    advantages, value = (keras.ops.expand_dims(observation[:, :n], 2) for n in (2, 1))
+    model = keras.Model({"observation": observation}, {"q_values": advantages + value})
+    kerasrl.Policy(model, q_learner(head="scalar", hidden=[2]).policy.info).save("old.keras")
+    with zipfile.ZipFile("old.keras") as old, zipfile.ZipFile("new.keras", "w") as new:
+        for name in old.namelist():
+            data = old.read(name).replace(b'"keras_version": "3', b'"keras_version": "9')
+            new.writestr(name, data)
+    outputs = kerasrl.load("new.keras").predict([[1.0, 2, 0, 0], [10, 20, 0, 0]])
+    assert outputs["q_values"][..., 0].tolist() == [[2, 3], [20, 30]]
