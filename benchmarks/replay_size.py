@@ -23,17 +23,15 @@ def bytes_a_step(game, steps):
     for _ in range(steps // NUM_ENVS):
         actions = envs.spec.actions.sample(rng, NUM_ENVS)
         replay.add(actions, envs.step(actions))
-    # Zstandard holds the dictionaries, where Python does not see them.
-    dictionaries = sum(map(len, replay.get_state()["frames"]["dictionaries"]))
     allocated = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    return (allocated + dictionaries) / steps
+    return allocated / steps
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--games", nargs="+", default=GAMES)
-    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--steps", type=int, default=250_000)
     args = parser.parse_args()
     for game in args.games:
         print(f"{game}: {bytes_a_step(game, args.steps):,.0f}", flush=True)

@@ -112,6 +112,8 @@ PPO = ACTOR_CRITIC | {
     "epochs": lambda s: 4 if _has_images(s) else 10,
     "lr": lambda s: [[0, 3e-4 if _has_images(s) else 1e-3], ["100%", 0]],
     "clip": 0.2,
+    # Control has short steps and long episodes. With 0.99 a lander hovers rather than settles.
+    "gamma": lambda s: 0.995 if s.spec.actions.kind == "continuous" else 0.99,
     "entropy_coef": lambda s: 0 if s.spec.actions.kind == "continuous" else 0.01,
     "value_coef": 0.5,
 }

@@ -14,7 +14,8 @@ import zstandard
 
 from kerasrl.state import State
 
-LEVEL = 6
+# The slower level is for frames that keep more than this share of their size.
+FAST_LEVEL, THOROUGH_LEVEL, LARGE_SHARE = 3, 6, 0.1
 PAGE_BYTES = 1 << 18
 MAX_DICTIONARY_BYTES = 7 << 20
 # A dictionary has one frame for this many that came before it, which bounds its own cost.
@@ -25,7 +26,8 @@ TRIAL_FRAMES, WORTHWHILE_SHARE = 64, 0.8
 
 
 class _Dictionary:
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, level: int) -> None:
+        self.level = level
         self.content = zstandard.ZstdCompressionDict(content, zstandard.DICT_TYPE_RAWCONTENT)
         self.decompress = zstandard.ZstdDecompressor(self.content).decompress
 
@@ -33,7 +35,7 @@ class _Dictionary:
         # The level's own tables are too small to find matches all over a large dictionary.
         size, log = len(self.content), min(max(len(self.content).bit_length() - 2, 12), 20)
         parameters = zstandard.ZstdCompressionParameters.from_level(
-            LEVEL, source_size=frame_bytes, dict_size=size, hash_log=log, chain_log=log
+            self.level, source_size=frame_bytes, dict_size=size, hash_log=log, chain_log=log
         )
         # The tables belong to a copy, so that they are freed along with the compressor.
         copy = zstandard.ZstdCompressionDict(
@@ -101,6 +103,7 @@ class CompressedFrames:
             "example": np.zeros((0, *self.shape[1:]), self.dtype),
             "places": self._places,
             "dictionaries": [dictionary.content.as_bytes() for dictionary in dictionaries],
+            "levels": [dictionary.level for dictionary in dictionaries],
             "pages": [
                 [number, dictionaries.index(page.dictionary), bytes(page.data), page.live_frames]
                 for number, page in self._pages.items()
@@ -114,7 +117,7 @@ class CompressedFrames:
         example, places = state["example"], state["places"]
         frames = cls((len(places), *example.shape[1:]), example.dtype)
         frames._places, frames._count, frames._renew_at = places, state["count"], state["renew_at"]
-        dictionaries = [_Dictionary(content) for content in state["dictionaries"]]
+        dictionaries = list(map(_Dictionary, state["dictionaries"], state["levels"]))
         for number, dictionary, data, live_frames in state["pages"]:
             frames._pages[number] = _Page(dictionaries[dictionary], data, live_frames)
         frames._newest = max(frames._pages, default=0)
@@ -143,7 +146,10 @@ class CompressedFrames:
         held = np.flatnonzero(self._places[:, 0])
         most = min(len(held) // FRAMES_PER_DICTIONARY_FRAME, MAX_DICTIONARY_BYTES // len(frame))
         chosen = held[np.linspace(0, len(held) - 1, most).astype(int)]
-        self._open_page(_Dictionary(b"".join([*self._read(chosen), frame])))
+        sizes = self._places[held, 2] - self._places[held, 1]
+        is_large = len(held) and sizes.mean() > LARGE_SHARE * len(frame)
+        content = b"".join([*self._read(chosen), frame])
+        self._open_page(_Dictionary(content, THOROUGH_LEVEL if is_large else FAST_LEVEL))
         self._compressor = None
         self._renew_at = self._count + min(max(self._count, 256), MAX_FRAMES_PER_DICTIONARY)
 

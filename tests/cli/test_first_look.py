@@ -80,11 +80,13 @@ def test_the_example_notebook_has_one_live_bar_and_a_video():
 
 
 @pytest.mark.slow
-def test_interrupting_the_kernel_saves_the_run():
+def test_interrupting_the_kernel_saves_a_run_whose_workers_play_a_class_of_the_notebook():
     cell = nbformat.v4.new_code_cell(
-        "import os, signal, kerasrl\n"
+        "import os, signal, gymnasium as gym, kerasrl\n"
+        "class Own(gym.Wrapper): pass\n"
+        "env = Own(gym.make('CartPole-v1'))\n"
         "interrupt = lambda progress: progress.step == 80 and os.kill(os.getpid(), signal.SIGINT)\n"
-        "kerasrl.dqn.learn('CartPole-v1', save_dir='run', callbacks=[interrupt])"
+        "kerasrl.dqn.learn(env, env_workers=2, save_dir='run', callbacks=[interrupt])"
     )
     (outputs,) = executed(nbformat.v4.new_notebook(cells=[cell]), allow_errors=True)
     assert outputs[-1].ename == "KeyboardInterrupt" and saved_step("run") == 80

@@ -51,5 +51,5 @@ class Salary(gym.Env):
         return 0, {}
 
     def step(self, action):
-        time.sleep(0.005)
+        time.sleep(0.01)
         return 0, 1.0, False, False, {}
