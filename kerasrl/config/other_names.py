@@ -90,6 +90,7 @@ _COUNTERPARTS = [
     ("replay_buffer_size", "memory limit", ""),
     ("rollout_steps", "n_step", ""),
     ("num_steps", "timesteps steps", ""),
+    ("num_steps", "t_max", "For this agent, t_max is the length of a rollout."),
     ("gamma", "discount discount_factor", ""),
     ("double_q", "double", ""),
     ("use_lstm", "recurrent lstm", ""),
