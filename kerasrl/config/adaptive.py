@@ -3,10 +3,7 @@
 Each yields to what the user has set, so that no call is refused because of one.
 """
 
-import math
 from typing import Any
-
-import numpy as np
 
 from kerasrl.config.network import TORSOS
 
@@ -40,8 +37,7 @@ def _tenth(s: Any, least: int) -> int:
 
 
 def _replay_size(s: Any) -> int:
-    frame_bytes = math.prod(s.spec.frame_shape) * np.dtype(s.spec.dtype).itemsize
-    size = min(max(s.num_steps, 100_000), 1_000_000, REPLAY_BYTES // frame_bytes)
+    size = min(max(s.num_steps, 100_000), 1_000_000, REPLAY_BYTES // s.spec.frame_bytes)
     return int(max(size, s.batch_size if s.was_set("batch_size") else 256))
 
 

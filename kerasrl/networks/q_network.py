@@ -25,7 +25,6 @@ class QNetwork:
         weights: The variables to train.
         head: The head.
         model: The Keras layers, which the policy shares.
-        is_noisy: Whether it has noisy layers.
         acts_at_random: Whether `q_values` has a use for a seed.
         is_built_in: Whether it runs none of the user's code.
         steps_between_updates: If it is known, a hint for the fastest way to act.
@@ -57,11 +56,9 @@ class QNetwork:
             acting_fractions: How many random fractions an implicit head acts on in training; 0
                 for evenly spaced ones.
         """
-        self.head, self.spec, self.is_noisy = head, builder.spec, noisy
-        self._acting_fractions, self.acts_at_random = (
-            acting_fractions,
-            noisy or acting_fractions > 0,
-        )
+        self.head, self.spec = head, builder.spec
+        self._acting_fractions = acting_fractions
+        self.acts_at_random = noisy or acting_fractions > 0
         first_sizes, last_sizes = builder.hidden_sizes[:-1], builder.hidden_sizes[-1:]
         with builder.seeded():
             trunk = head.embed(builder, builder.hidden(builder.torso(), first_sizes))

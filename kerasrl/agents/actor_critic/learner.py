@@ -36,9 +36,7 @@ class ActorCriticLearner:
 
     def update(self, batch: Rollout, step: int) -> dict[str, float]:
         """Takes one gradient step, and returns metrics."""
-        scheduled = {name: schedule(step) for name, schedule in self._schedules.items()}
-        metrics = self._update(np.array(list(scheduled.values()), np.float32), *batch)
-        return {name: float(value) for name, value in metrics.items()} | scheduled
+        return self._run(self._update, step, *batch)
 
     def update_on_each(
         self, rollout: Rollout, minibatches: np.ndarray, step: int
@@ -52,10 +50,7 @@ class ActorCriticLearner:
             and is_xla_allowed()
         ):
             # For a small network, a call for each would cost more than all the arithmetic.
-            scheduled = {name: schedule(step) for name, schedule in self._schedules.items()}
-            values = np.array(list(scheduled.values()), np.float32)
-            means = self._updates(values, minibatches.astype(np.int32), *rollout)
-            return {name: float(value) for name, value in means.items()} | scheduled
+            return self._run(self._updates, step, minibatches.astype(np.int32), *rollout)
         updates = [self.update(rollout.select(sequences), step) for sequences in minibatches]
         return {name: sum(x[name] for x in updates) / len(updates) for name in updates[0]}
 
@@ -74,6 +69,12 @@ class ActorCriticLearner:
         self.network.set_state(state["network"])
         restore_variables(self._optimizer.variables, state["optimizer"])
         self.rng.bit_generator.state = state["rng"]
+
+    def _run(self, graph: Compiled, step: int, *arrays: np.ndarray) -> dict[str, float]:
+        """Calls a graph with the schedules' values, and returns those among its metrics."""
+        scheduled = {name: schedule(step) for name, schedule in self._schedules.items()}
+        metrics = graph(np.array(list(scheduled.values()), np.float32), *arrays)
+        return {name: float(value) for name, value in metrics.items()} | scheduled
 
     def _update_graph(self, values: tf.Tensor, *columns: tf.Tensor) -> Tensors:
         scheduled = dict(zip(self._schedules, tf.unstack(values), strict=True))
