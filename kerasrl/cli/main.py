@@ -22,7 +22,6 @@ COMMANDS = (train, watch, evaluate, record, export, sweep, tune, report, presets
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, lambda number, frame: stop_for(number))
-    atexit.register(gc.freeze)  # else Python takes a second to collect TensorFlow on its way out
     words = ["kerasrl", *(sys.argv[1:] if argv is None else argv)]
     with expendable_stderr():
         try:
@@ -59,6 +58,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 def _run(args: argparse.Namespace) -> None:
     show_warnings()
     args.command(args)
+    # Python takes a second to collect TensorFlow on its way out. After an error it has to: the
+    # traceback holds emulators, and ale-py reports at length any that is never freed.
+    atexit.register(gc.freeze)
 
 
 def _fail(status: int, error: Exception) -> NoReturn:

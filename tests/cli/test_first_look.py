@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -39,18 +40,28 @@ def test_pong_is_small_and_yields_to_a_folder_of_that_name():
     assert ModelFile("pong").path == Path("pong/best.keras")
 
 
+def shows_pong(display):
+    return (np.asarray(ImageGrab.grab(xdisplay=display)) == PONG_BACKGROUND).all(axis=2).any()
+
+
 @pytest.mark.slow
 def test_watch_shows_the_game_no_faster_than_the_console_does(display):
-    def is_on_screen():
-        return (np.asarray(ImageGrab.grab(xdisplay=display)) == PONG_BACKGROUND).all(axis=2).any()
-
     words = ("watch", "pong", "--max-episode-steps", 90, "--overlay", "values")
     with background(*words, DISPLAY=display, SDL_VIDEODRIVER="x11") as process:
-        wait_until(is_on_screen, process)
+        wait_until(lambda: shows_pong(display), process)
         seen_at = time.monotonic()
         assert process.wait(120) == 0
     assert time.monotonic() - seen_at > 3  # of its 6 seconds, some may pass before it is seen
     assert re.search(r"Score -?\d+ in \d+ steps", Path("trainer.log").read_text())
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_watch_without_a_word(display):
+    with background("watch", "pong", DISPLAY=display, SDL_VIDEODRIVER="x11") as process:
+        wait_until(lambda: shows_pong(display), process)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 130
+    assert Path("trainer.log").read_text().splitlines()[-1].startswith("Model ")
 
 
 @pytest.mark.slow
