@@ -25,6 +25,10 @@ def say(message: str) -> None:
     tqdm.write(redacted(message), file=sys.stderr)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def format_score(value: float, decimals: int = 1) -> str:
     """Returns `value` with `decimals` places, or with three significant digits if it is below 1."""
     is_small = math.isfinite(value) and 0 < abs(value) < 1

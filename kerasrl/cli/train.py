@@ -13,7 +13,7 @@ from kerasrl.cli.flags import add_settings, given_settings
 from kerasrl.config.run import RunSettings
 from kerasrl.config.setting import flag
 from kerasrl.config.settings import settings_of
-from kerasrl.console import expendable_output, format_score
+from kerasrl.console import counted, expendable_output, format_score
 from kerasrl.errors import InputError
 
 
@@ -68,8 +68,8 @@ def run(args: argparse.Namespace) -> None:
     progress = agent.launch(agent.request(None, args.config, given | {"save_dir": folder}))
     print(f"Trained for {progress.step:,} steps in {progress.seconds:,.0f} s.")
     if evaluation := progress.evaluation:
-        games, mean = len(evaluation.scores), format_score(evaluation.mean)
-        print(f"Mean score over {games} evaluation games: {mean}")
+        games = counted(len(evaluation.scores), "evaluation game")
+        print(f"Mean score over {games}: {format_score(evaluation.mean)}")
         if held_out := evaluation.held_out:
             gap = format_score(evaluation.mean - held_out.mean)
             print(f"On held-out levels: {format_score(held_out.mean)}, a gap of {gap}")

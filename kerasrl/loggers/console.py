@@ -7,7 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from kerasrl.console import LINE_SECONDS, format_score, say
+from kerasrl.console import LINE_SECONDS, counted, format_score, say
 from kerasrl.loggers.base import Logger
 from kerasrl.policy.evaluation import Evaluation
 from kerasrl.runs.progress import Progress
@@ -32,10 +32,10 @@ class ConsoleLogger(Logger):
             self._show(progress)
 
     def on_evaluation(self, progress: Progress, evaluation: Evaluation) -> None:
-        episodes = len(evaluation.scores)
+        episodes = counted(len(evaluation.scores), "episode")
         # The time that it took does not count against the speed.
         self._last = (self._last[0], self._last[1] + progress.seconds - self._reported_at)
-        line = f"Evaluation at step {evaluation.step:,}, over {episodes} episodes: {evaluation}"
+        line = f"Evaluation at step {evaluation.step:,}, over {episodes}: {evaluation}"
         self._announce(progress, line)
 
     def close(self, progress: Progress, exit_status: int) -> None:

@@ -174,8 +174,7 @@ class ImplicitQuantileHead(Head):
     """IQN: the return's quantiles at `nb_atoms` fractions that are inputs (Dabney et al., 2018b).
 
     An update draws the fractions at random. The export uses evenly spaced ones, as acting does
-    by default. An
-    action's outputs are its quantiles, followed by their fractions.
+    by default. An action's outputs are its quantiles, followed by their fractions.
     """
 
     COSINES = 64

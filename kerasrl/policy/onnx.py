@@ -39,10 +39,12 @@ def as_onnx(model: keras.Model, info: dict[str, Any]) -> bytes:
         # The converter takes a large constant, such as a mean frame, for one more input.
         captures = graph.get_concrete_function(*inputs).graph.captures
         constants = {inner.name: outer for outer, inner in captures if outer.dtype != tf.resource}
+        used = {name for node in converted.graph.node for name in node.input}
         for extra in [x for x in converted.graph.input if x.name in constants]:
             converted.graph.input.remove(extra)
-            value = onnx.numpy_helper.from_array(constants[extra.name].numpy(), extra.name)
-            converted.graph.initializer.append(value)
+            if extra.name in used:  # the runtime warns of one that is not
+                value = onnx.numpy_helper.from_array(constants[extra.name].numpy(), extra.name)
+                converted.graph.initializer.append(value)
         onnx.checker.check_model(converted)
     except (onnx.checker.ValidationError, ValueError) as error:
         raise InputError(

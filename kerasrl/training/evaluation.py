@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from kerasrl.config.versions import DEFAULT_EPISODE_STEPS
-from kerasrl.console import format_score
+from kerasrl.console import counted, format_score
 from kerasrl.envs.atari.human_scores import reference_scores
 from kerasrl.errors import warn
 from kerasrl.loggers.notebook import is_in_notebook
@@ -28,9 +28,9 @@ def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) ->
     settings, factory, result = experiment.settings, experiment.eval_factory, progress.evaluation
     if result is None or result.step < progress.step:
         return
-    if not (progress.episodes or factory.rom or getattr(settings, "offline", None)) and (
-        min(result.lengths, default=0) >= DEFAULT_EPISODE_STEPS
-    ):
+    # An Atari game has a time limit already, and an offline run plays no training episodes.
+    may_be_endless = not (progress.episodes or factory.rom or getattr(settings, "offline", None))
+    if may_be_endless and min(result.lengths, default=0) >= DEFAULT_EPISODE_STEPS:
         warn(
             "No episode has ended, in training or in evaluation. If the task has a goal, the "
             "policy never found it: try dqn, or a denser reward. If it has none, set "
@@ -62,7 +62,7 @@ def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) ->
         causes.insert(
             0, "every recent episode scored the same, so the reward is too sparse to find"
         )
-    elif not progress.episodes:
+    elif may_be_endless:
         causes.insert(0, "no training episode has ended, so set max_episode_steps")
     if not (factory.rom or getattr(settings, "normalize_observations", False)):
         causes.append("the observations are not scaled (normalize_observations)")
@@ -70,7 +70,8 @@ def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) ->
         causes.append("the rewards are not scaled (normalize_rewards)")
     if not factory.rom:
         causes.append("the observation lacks something that the reward depends on (frame_stack)")
-    noise = f", within the noise of {len(result.scores)} episodes" if result.mean > level else ""
+    episodes = counted(len(result.scores), "episode")
+    noise = f", within the noise of {episodes}" if result.mean > level else ""
     warn(
         f"The policy scores {format_score(result.mean)}, which is no better than random play "
         f"({format_score(level)}){noise}. The likeliest causes: {'; '.join(causes)}."

@@ -92,7 +92,7 @@ def test_each_runtime_agrees_with_the_saved_model(variant):
         policy.export(path)
     np.savez("inputs.npz", **inputs)
     result = python(RUNTIMES, *files)
-    assert result.status == 0, result.err
+    assert result.status == 0 and "W:onnxruntime" not in result.err, result.err
 
     reference = tf.saved_model.load("export").signatures["serving_default"]
     for batch in (1, 7):

@@ -105,6 +105,13 @@ def test_a_run_that_is_no_better_than_random_says_so(caplog):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_xla")
+def test_a_short_run_of_an_atari_game_is_not_told_to_limit_its_episodes(caplog):
+    kerasrl.a2c.learn("Boxing-ram", num_envs=1, num_steps=5, max_episode_steps=9, quiet=True)
+    assert "no better than random" in caplog.text and "max_episode_steps" not in caplog.text
+
+
+@pytest.mark.slow
 def test_a_run_in_which_no_episode_ends_says_so(caplog):
     kerasrl.a2c.learn(Treadmill(10**9), num_steps=100, eval_episodes=1, quiet=True)
     assert "No episode has ended" in caplog.text
