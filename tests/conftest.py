@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import gymnasium as gym
 import pytest
@@ -11,6 +12,8 @@ from kerasrl.compute.startup import start_tensorflow
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 start_tensorflow(threads=1)
 gc.freeze()  # else every full collection walks all of TensorFlow
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 if "Taxi-v4" not in gym.registry:  # the oldest Gymnasium that is allowed has it under another id
     gym.register("Taxi-v4", gym.spec("Taxi-v3").entry_point, max_episode_steps=200)
