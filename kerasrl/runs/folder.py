@@ -12,6 +12,10 @@ from kerasrl.config.versions import are_stored_settings
 from kerasrl.errors import InputError, warn
 from kerasrl.policy.metadata import EXPORT_FILES
 
+# A killed trainer keeps its lock until the system has freed its memory, and a sweep's runs until
+# they notice that the sweep is gone. A command that follows the kill at once waits this long.
+DYING_SECONDS = 5.0
+
 
 def checkpoint_name(step: int) -> str:
     return f"step-{step:012d}"
@@ -30,11 +34,11 @@ def saved_step_of(run: Path) -> int:
     return max([0, *(int(path.name.removeprefix("step-")) for path in checkpoints_in(run))])
 
 
-def is_locked(lock_file: Path) -> bool:
+def is_locked(lock_file: Path, patience: float = 0) -> bool:
     if not lock_file.exists():
         return False
     try:
-        with filelock.FileLock(lock_file, timeout=0):
+        with filelock.FileLock(lock_file, timeout=patience):
             return False
     except filelock.Timeout:
         return True
@@ -102,8 +106,8 @@ class RunFolder:
             atomic.require_replaceable(folder, Path.is_dir, fix)
 
     def is_in_use(self) -> bool:
-        """Returns whether a trainer has the folder now."""
-        return is_locked(self._lock_file)
+        """Returns whether a trainer has the folder, and is not just on its way out."""
+        return is_locked(self._lock_file, DYING_SECONDS)
 
     def claim(self) -> None:
         """Creates and locks the folder. The system frees the lock however the process ends."""
@@ -112,7 +116,7 @@ class RunFolder:
         try:
             self.checkpoints.mkdir(parents=True, exist_ok=True)
             lock = filelock.FileLock(self._lock_file)
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=DYING_SECONDS)
         except filelock.Timeout:
             raise InputError(
                 f"Another trainer is using {self}. Stop it, or choose another --save-dir."

@@ -29,6 +29,9 @@ class SweepLock:
         self._save_dir.mkdir(parents=True, exist_ok=True)
         self._lock.acquire()
         self._claim.write_text("\n".join(names))
+        self.require_unclaimed(names)
+
+    def require_unclaimed(self, names: Collection[str]) -> None:
         for claim in set(self._save_dir.glob(f"{_PREFIX}*.txt")) - {self._claim}:
             with contextlib.suppress(FileNotFoundError):  # its sweep has just ended
                 if not is_locked(claim.with_suffix(".lock")):

@@ -62,6 +62,7 @@ class SweepStatus:
 
     def require_idle(self) -> None:
         """Refuses, before anything is written, to touch a run that another process has."""
+        self._lock.require_unclaimed(self._claims())
         for trial in self.to_do():
             atomic.require_replaceable(
                 self.folder(trial) / MARKER,

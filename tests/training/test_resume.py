@@ -3,6 +3,8 @@ import json
 import os
 import shutil
 import signal
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -212,6 +214,22 @@ def test_a_run_resumes_from_its_folder_alone(finished):
 def test_another_agent_cannot_take_over_a_run(finished):
     with pytest.raises(InputError, match="agent was dqn"):
         kerasrl.ppo.learn(Chain(), save_dir="run")
+
+
+@pytest.mark.parametrize("waits", [lambda run: not run.is_in_use(), lambda run: not run.claim()])
+def test_a_trainer_on_its_way_out_is_waited_for(waits):
+    has_folder = threading.Event()
+
+    def dying():
+        run = RunFolder("run")
+        run.claim()
+        has_folder.set()
+        time.sleep(0.5)
+        run.release()
+
+    threading.Thread(target=dying).start()
+    has_folder.wait()
+    assert waits(RunFolder("run"))
 
 
 def test_two_trainers_cannot_share_a_folder(finished):
