@@ -62,6 +62,7 @@ class SweepStatus:
 
     def require_idle(self) -> None:
         """Refuses, before anything is written, to touch a run that another process has."""
+        # This refuses a live sweep at once, where a look at its runs would wait for them to die.
         self._lock.require_unclaimed(self._claims())
         for trial in self.to_do():
             atomic.require_replaceable(

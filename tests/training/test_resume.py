@@ -216,8 +216,7 @@ def test_another_agent_cannot_take_over_a_run(finished):
         kerasrl.ppo.learn(Chain(), save_dir="run")
 
 
-@pytest.mark.parametrize("waits", [lambda run: not run.is_in_use(), lambda run: not run.claim()])
-def test_a_trainer_on_its_way_out_is_waited_for(waits):
+def start_a_dying_trainer():
     has_folder = threading.Event()
 
     def dying():
@@ -229,7 +228,17 @@ def test_a_trainer_on_its_way_out_is_waited_for(waits):
 
     threading.Thread(target=dying).start()
     has_folder.wait()
-    assert waits(RunFolder("run"))
+
+
+def test_a_trainer_on_its_way_out_is_waited_for():
+    run = RunFolder("run")
+    start_a_dying_trainer()
+    assert not run.is_in_use()
+
+    start_a_dying_trainer()
+    run.claim()
+    assert RunFolder("run").is_in_use()
+    run.release()
 
 
 def test_two_trainers_cannot_share_a_folder(finished):
