@@ -27,12 +27,13 @@ TORSOS = {
     "slim": Torso([Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(32, 3, 1)], (512,)),
     "nips": Torso([Convolution(16, 8, 4), Convolution(32, 4, 2)], (256,)),
     "small": Torso([Convolution(16, 3, 3), Convolution(32, 4, 2)], (256,)),
+    "compact": Torso([Convolution(16, 4, 2), Convolution(32, 4, 2), Convolution(64, 3, 2)], (256,)),
     "impala": Torso([], (512,), residual_stages=(16, 32, 32)),
     "mlp": Torso([], (256, 128, 64)),
 }
 
 CONVOLVES = Need(
-    "images and --torso nature, slim, nips or small",
+    "images and --torso nature, slim, nips, small or compact",
     lambda s: not s.network and bool(TORSOS[s.torso].convolutions),
 )
 
@@ -42,6 +43,22 @@ setting = group("Network")
 def output_side(side: Any, size: int, stride: int, padding: str) -> Any:
     """Returns the side of a convolution's output. `side` may be an array of them."""
     return -(-side // stride) if padding == "same" else (side - size) // stride + 1
+
+
+def _has_output(torso: str, side: int, padding: str) -> bool:
+    for layer in TORSOS[torso].convolutions:
+        side = output_side(side, layer.size, layer.stride, padding)
+    return side >= 1
+
+
+def _fitting_torso(s: Any, torso: str) -> str:
+    if s.network:
+        return torso
+    if not (side := s.spec.smallest_image_side):
+        return "mlp"
+    # The quick preset takes any image that small does.
+    is_too_deep = torso == "compact" and not _has_output(torso, side, "valid")
+    return "small" if is_too_deep and "torso" not in s.given else torso
 
 
 class NetworkSettings(SpeedSettings):
@@ -57,7 +74,7 @@ class NetworkSettings(SpeedSettings):
         "The convolutions. Other observations than images get mlp, which has none.",
         choices=TORSOS,
         needs=BUILT_IN,
-        fit=lambda s, torso: torso if s.network or s.spec.smallest_image_side else "mlp",
+        fit=_fitting_torso,
     )
     padding: str = setting(
         "valid",
@@ -70,7 +87,7 @@ class NetworkSettings(SpeedSettings):
     hidden: tuple[int, ...] = setting(
         lambda s: () if s.network else TORSOS[s.torso].hidden,
         "Sizes of the dense layers, as in 256,128. Default: 512 for nature, slim and impala, "
-        "256 for nips and small, 256,128,64 for mlp, none after your own network.",
+        "256 for nips, small and compact, 256,128,64 for mlp, none after your own network.",
         minimum=1,
         maximum=65_536,
     )
@@ -117,10 +134,7 @@ class NetworkSettings(SpeedSettings):
             raise InputError("--input-scaling motion needs --frame-stack 2 or more. Use centered.")
         if given.get("torso", self.torso) != self.torso:
             raise InputError(f"--torso {given['torso']} needs images. Use --torso mlp.")
-        side = spec.smallest_image_side or 1
-        for layer in TORSOS[self.torso].convolutions:
-            side = output_side(side, layer.size, layer.stride, self.padding)
-        if side < 1:
+        if not _has_output(self.torso, spec.smallest_image_side or 1, self.padding):
             raise InputError(
                 f"Images with a side of {spec.smallest_image_side} are too small for --torso "
                 f"{self.torso}. Use --torso small or mlp, or a larger --screen-size."

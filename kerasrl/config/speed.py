@@ -47,9 +47,9 @@ class DeviceSettings(Settings):
 class SpeedSettings(DeviceSettings):
     # Small ops gain more from running beside each other than from being split.
     threads_per_op: int = speed(
-        lambda s: max(1, s.threads // 2) if s.torso in ("small", "mlp") else s.threads,
-        "Threads that one op is split over. Default: --threads, or half of them with --torso small "
-        "or mlp. More than --threads counts as --threads.",
+        lambda s: max(1, s.threads // 2) if s.torso in ("small", "compact", "mlp") else s.threads,
+        "Threads that one op is split over. Default: --threads, or half of them with --torso "
+        "small, compact or mlp. More than --threads counts as --threads.",
         minimum=1,
         maximum=1024,
         fit=lambda s, threads: min(threads, s.threads),
