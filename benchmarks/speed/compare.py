@@ -26,13 +26,17 @@ def peer_python(folder):
     return python
 
 
-def measure(python, script, *arguments):
+def result_of(python, script, *arguments):
     command = [python, HERE / script, *map(str, arguments)]
-    start = time.time()
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(f"{script} failed:\n{done.stderr}")
-    result = json.loads(done.stdout.splitlines()[-1])
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def measure(python, script, *arguments):
+    start = time.time()
+    result = result_of(python, script, *arguments)
     print(script, *arguments, f"{result['speed']:.0f} steps/s", file=sys.stderr, flush=True)
     return result | {"start": result["first_step_at"] - start}
 
@@ -66,6 +70,7 @@ def compare(workload, python, rounds, seconds):
         ratios = [ours["speed"] / theirs["speed"] for ours, theirs in pairs]
         return f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
 
+    limits = result_of(sys.executable, "limits.py", workload)
     return [
         workload,
         medians("speed", ",.0f"),
@@ -74,6 +79,7 @@ def compare(workload, python, rounds, seconds):
         " / ".join(map(str, threads.values())),
         medians("memory", ".2f", 1e9),
         medians("start", ".0f"),
+        " / ".join(f"{limit:,.0f}" for limit in limits.values()),
     ]
 
 
@@ -86,7 +92,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     peer = peer_python(args.peer_env)
     header = ["work", "steps/s: ours / SB3 / SBX", "over SB3", "over SBX", "peers' threads"]
-    header += ["peak GB", "seconds to the first step"]
+    header += ["peak GB", "seconds to the first step", "limits: environment / arithmetic"]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
     for name in args.workloads:
         print(f"| {' | '.join(compare(name, peer, args.rounds, args.seconds))} |", flush=True)
