@@ -12,6 +12,7 @@ import numpy as np
 import zstandard
 
 from kerasrl.errors import InputError
+from kerasrl.machine import Memory
 from kerasrl.state import State
 
 FORMAT_VERSION = 2
@@ -78,11 +79,13 @@ def read_manifest(directory: Path) -> Manifest:
         raise DamagedError(f"{MANIFEST} is missing") from None
 
 
-def read_checkpoint(directory: Path) -> State:
+def read_checkpoint(directory: Path, *, check_memory: bool = False) -> State:
     checksums = read_manifest(directory)["files"]
     for name in (TREE, ARRAYS):
         if not (directory / name).is_file() or _checksum(directory / name) != checksums[name]:
             raise DamagedError(f"{name} is missing or fails its checksum")
+    if check_memory:  # it can be far larger than its run, which compresses plain frames afterwards
+        Memory(bytes_in_memory(directory), "its checkpoint", "Use a machine with more.").require()
     with (
         (directory / ARRAYS).open("rb") as file,
         zstandard.ZstdDecompressor().stream_reader(file) as stream,

@@ -131,9 +131,9 @@ class CheckpointManager:
             self.folder.claim()
             with atomic.replacing(path, archive.FILES) as partial:
                 self.remote.download(name, partial)
-                self.loaded = archive.read_checkpoint(partial)
+                self.loaded = archive.read_checkpoint(partial, check_memory=True)
         else:
-            self.loaded = archive.read_checkpoint(path)
+            self.loaded = archive.read_checkpoint(path, check_memory=True)
         self.run_id, self.resumed_from = manifest["run_id"], manifest
 
     def _refuse_two_runs(self, local: list[str], remote: dict[str, bytes]) -> None:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerasrl import InputError, dqn
+from kerasrl import InputError, dqn, machine
 from kerasrl.actions import DiscreteActions
 from kerasrl.agents.memory import replay_memory
 from kerasrl.checkpoints.archive import read_checkpoint, write_checkpoint
@@ -141,3 +141,13 @@ def test_a_run_is_the_same_when_compression_is_switched_midway_and_serves_as_off
     np.testing.assert_equal(*(outcome(x)["replay"]["frames"] for x in ("whole", "offline")))
     with pytest.raises(InputError, match="the data has --frame-skip 4"):
         dqn.learn(offline="whole", frame_skip=5, **offline)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_of_plain_frames_must_fit_before_it_is_compressed(monkeypatch):
+    settings = TINY_DQN | {"torso": "small", "replay_buffer_size": 10_000, "save_dir": "run"}
+    dqn.learn("Pong", **settings | {"num_steps": 8}, compress_replay=False)
+    # The frames take 71 MB plain, and 10 MB compressed.
+    monkeypatch.setattr(machine, "available_memory", lambda: machine.TENSORFLOW_BYTES + 40_000_000)
+    with pytest.raises(InputError, match=r"With its checkpoint, the run needs 0\.1 GB"):
+        dqn.learn("Pong", **settings, compress_replay=True)
