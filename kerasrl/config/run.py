@@ -14,7 +14,10 @@ from kerasrl.extras import require_extra
 
 SAVED = Need("a save_dir", lambda s: s.save_dir is not None)
 TRACKED = Need("--wandb-project", lambda s: s.wandb_project and s.save_dir)
-REMOTE = Need("--remote or --save-azure-container", lambda s: s.remote or s.save_azure_container)
+REMOTE = Need(
+    "--remote, --save-azure-container or an address as --init-from",
+    lambda s: s.remote or s.save_azure_container or "://" in (getattr(s, "init_from", None) or ""),
+)
 
 IN_PYTHON = Need(
     "a Gymnasium environment, or an Atari game with --obs-type ram, --levels, --game-mode, "

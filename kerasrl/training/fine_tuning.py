@@ -1,12 +1,11 @@
 """What a run takes from the policy that `init_from` names, beside its weights."""
 
-import os
 from typing import TYPE_CHECKING, Any
 
 from kerasrl.config.files import read_table
 from kerasrl.config.layers import Layer
 from kerasrl.errors import InputError
-from kerasrl.policy.files import load
+from kerasrl.policy.files import load_file
 from kerasrl.policy.metadata import read_info
 from kerasrl.policy.model_file import ModelFile
 
@@ -52,13 +51,13 @@ _BEFORE_THEY_EXISTED = {
 
 def info_of(source: Any) -> dict[str, Any]:
     """Returns the source's `policy.json`, with its network's settings under `network`."""
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, ModelFile):
         if not hasattr(source, "info"):
             raise InputError("init_from must be a run's folder, a .keras file or a Policy.")
         return {"network": _BEFORE_THEY_EXISTED} | dict(source.info)
-    info = read_info((file := ModelFile(source)).path, file)
+    info = read_info(source.path, source)
     if "network" not in info:  # release 0.1.0 has them only in the run's folder
-        args = file.path.with_name("args.json")
+        args = source.path.with_name("args.json")
         info["network"] = _BEFORE_THEY_EXISTED | (read_table(args) if args.is_file() else {})
     return info
 
@@ -72,7 +71,7 @@ def inherited_settings(info: dict[str, Any]) -> Layer:
 
 
 def model_of(source: Any) -> "keras.Model":
-    return (load(source) if isinstance(source, str | os.PathLike) else source).model
+    return (load_file(source) if isinstance(source, ModelFile) else source).model
 
 
 def torso_maker(source: Any) -> Any:

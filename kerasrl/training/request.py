@@ -1,11 +1,13 @@
 """Resolves what the user asked for to frozen settings. Nothing is written, or trained, here."""
 
+import functools
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kerasrl.checkpoints.dataset import require_apart, require_as_recorded, settings_of_data
 from kerasrl.config import stored as stored_settings
+from kerasrl.config.addresses import remote_address
 from kerasrl.config.environment import EnvSettings
 from kerasrl.config.files import presets_of, read_config
 from kerasrl.config.layers import Layer, normalized_key, read_layer, read_with_variants, subset
@@ -22,6 +24,7 @@ from kerasrl.config.versions import (
 from kerasrl.errors import InputError
 from kerasrl.imports import import_name, label_of
 from kerasrl.policy.metadata import describe_inputs
+from kerasrl.policy.model_file import ModelFile
 from kerasrl.training.fine_tuning import info_of, inherited_settings, torso_maker
 from kerasrl.training.parts import import_object, with_part_settings
 
@@ -43,7 +46,7 @@ class Experiment(NamedTuple):
     env_factory: "EnvFactory"
     parts: dict[str, Any]
     eval_factory: "EnvFactory"
-    init_from: Any  # a path or a Policy
+    init_from: Any  # a ModelFile or a Policy
 
     @property
     def is_users_agent(self) -> bool:
@@ -90,6 +93,7 @@ class Request:
             )
         where, written = _read_config(agent, config)
         self._objects = _take_objects(arguments)
+        self._model_file = functools.cache(self._find_model)  # a remote one is fetched only once
         self._is_stored_config = are_stored_settings(written)
         if self._is_stored_config:
             stored_settings.require_parts_named(settings_type, written, arguments)
@@ -156,6 +160,8 @@ class Request:
         resumed, data = stored_settings.stored_layer(kind, stored, written), Layer()
         parts, source_policy = self._parts, self._objects.get("init_from", written.get("init_from"))
         if source_policy is not None and (not stored or has_source_torso):
+            if "init_from" not in self._objects:
+                source_policy = self._model_file(source_policy)
             resumed, parts = self._inherit(source_policy, resumed, written)
         if source := (resumed | written).get("offline"):
             require_apart(source, written["save_dir"])
@@ -202,6 +208,13 @@ class Request:
             eval_factory = _open_eval_env(eval_env, env_factory, wrappers)
         source_policy = None if stored else source_policy
         return Experiment(self.agent, settings, env_factory, parts, eval_factory, source_policy)
+
+    def _find_model(self, source: str) -> ModelFile:
+        """An address is on the server of `remote_endpoint`, unless that is another provider's."""
+        storage = self.storage()
+        remote = remote_address(storage)
+        is_there = source.startswith(f"{remote.protocol}://") if remote else "://" in source
+        return ModelFile(source, endpoint=storage.remote_endpoint if is_there else None)
 
     def _inherit(self, source: Any, resumed: Layer, written: Layer) -> tuple[Layer, dict[str, Any]]:
         """Returns the settings and the parts, with those of the policy to be fine-tuned."""

@@ -295,3 +295,10 @@ def test_a_remote_run_is_used_by_its_address_and_only_its_model_is_fetched(s3, c
     assert command(capsys, "export", address, "export", "--model", "best", *endpoint).status == 0
     missing = command(capsys, "evaluate", f"{address}-typo", *endpoint)
     assert missing.status == 2 and "has no final.keras or best.keras" in missing.err
+
+    for folder, copy in (("tuned", {"remote_endpoint": s3.endpoint}), ("copied", bucket(s3))):
+        fetched.clear()
+        tuned = dqn.learn(init_from=address, save_dir=folder, **DQN | {"num_steps": 8}, **copy)
+        kernels = (x.model.trainable_weights[0].numpy() for x in (tuned, trained))
+        np.testing.assert_equal(*kernels)
+        assert fetched == ["final.keras"]
