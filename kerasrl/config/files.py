@@ -38,6 +38,12 @@ def summary_of(preset: Path) -> str:
     return preset.read_text(encoding="utf-8").splitlines()[0].lstrip("# ")
 
 
+def expectations_of(preset: Path) -> list[str]:
+    """Returns the comments of a preset that begin with `#>`, which a new run prints."""
+    lines = preset.read_text(encoding="utf-8").splitlines()
+    return [line.removeprefix("#> ") for line in lines if line.startswith("#> ")]
+
+
 def read_config(agent: str, preset_or_file: str | os.PathLike[str]) -> dict[str, Any]:
     """Returns the contents of one of `agent`'s presets, a TOML file or a run's `args.json`."""
     presets, name = presets_of(agent), os.fspath(preset_or_file)

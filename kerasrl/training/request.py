@@ -47,6 +47,7 @@ class Experiment(NamedTuple):
     parts: dict[str, Any]
     eval_factory: "EnvFactory"
     init_from: Any  # a ModelFile or a Policy
+    preset: str | None
 
     @property
     def is_users_agent(self) -> bool:
@@ -207,7 +208,9 @@ class Request:
         if (eval_env := self._objects.get("eval_env", settings.checked().eval_env)) is not None:
             eval_factory = _open_eval_env(eval_env, env_factory, wrappers)
         source_policy = None if stored else source_policy
-        return Experiment(self.agent, settings, env_factory, parts, eval_factory, source_policy)
+        return Experiment(
+            self.agent, settings, env_factory, parts, eval_factory, source_policy, self.preset
+        )
 
     def _find_model(self, source: str) -> ModelFile:
         """An address is on the server of `remote_endpoint`, unless that is another provider's."""

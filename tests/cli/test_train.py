@@ -86,9 +86,10 @@ def test_the_atari_script_starts_quietly_and_takes_its_recipe_s_flags():
     )
     result = python(ROOT / "bin/train_atari.py", *recipe.split(), OPENAI_LOGDIR="my run")
     assert result.status == 0, result.err
-    first, second, third, *progress = result.err.splitlines()
+    first, second, expect, faster, saving, *progress = result.err.splitlines()
     assert first.startswith("Pong: 84x84 grey pixels, stack 4, frame skip 4, no sticky actions")
-    assert second.startswith("DQN: ") and third == "Saving to my run"
+    assert second.startswith("DQN: ") and saving == "Saving to my run"
+    assert expect.startswith("This recipe is for long runs") and "--config quick" in faster
     assert all("% | steps " in line for line in progress)
     assert all(
         word in progress[-1]
