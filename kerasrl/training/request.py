@@ -94,7 +94,7 @@ class Request:
             )
         where, written = _read_config(agent, config)
         self._objects = _take_objects(arguments)
-        self._model_file = functools.cache(self._find_model)  # a remote one is fetched only once
+        self._model_file = functools.cache(ModelFile)  # a remote one is fetched only once
         self._is_stored_config = are_stored_settings(written)
         if self._is_stored_config:
             stored_settings.require_parts_named(settings_type, written, arguments)
@@ -162,7 +162,7 @@ class Request:
         parts, source_policy = self._parts, self._objects.get("init_from", written.get("init_from"))
         if source_policy is not None and (not stored or has_source_torso):
             if "init_from" not in self._objects:
-                source_policy = self._model_file(source_policy)
+                source_policy = self._find_model(source_policy)
             resumed, parts = self._inherit(source_policy, resumed, written)
         if source := (resumed | written).get("offline"):
             require_apart(source, written["save_dir"])
@@ -217,7 +217,7 @@ class Request:
         storage = self.storage()
         remote = remote_address(storage)
         is_there = source.startswith(f"{remote.protocol}://") if remote else "://" in source
-        return ModelFile(source, endpoint=storage.remote_endpoint if is_there else None)
+        return self._model_file(source, endpoint=storage.remote_endpoint if is_there else None)
 
     def _inherit(self, source: Any, resumed: Layer, written: Layer) -> tuple[Layer, dict[str, Any]]:
         """Returns the settings and the parts, with those of the policy to be fine-tuned."""
