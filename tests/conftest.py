@@ -1,5 +1,6 @@
 import gc
 import os
+import random
 import signal
 
 import gymnasium as gym
@@ -45,6 +46,12 @@ def without_xla():
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("OPENAI_LOGDIR", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _same_first_weights():
+    """A Keras layer that a test builds without a seed draws one from Python's generator."""
+    random.seed(0)
 
 
 @pytest.fixture(autouse=True)
