@@ -7,8 +7,9 @@ layers, up to rounding.
 Patches are told apart by a 64-bit hash: a sum of their words times fixed random odd numbers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -24,23 +25,34 @@ Window = tuple[int, int]  # size and stride
 
 
 class DistinctPatches:
-    """Convolutions with ReLU over `uint8 [B, frames, side, side] / 255`.
+    """Convolutions with ReLU over scaled frames, given as `uint8 [B, frames, side, side]`.
 
     The side, and the first window's size, are multiples of `BLOCK`, which is its stride.
+
+    `scale` turns frames into `[B, side, side, channels]`. It must mix the frames of every pixel by
+    the same linear map, which is folded into the first kernel. What it adds to that, such as a mean
+    frame, becomes a bias for each place.
     """
 
-    def __init__(self, windows: Sequence[Window], padding: str = "valid") -> None:
+    def __init__(
+        self,
+        windows: Sequence[Window],
+        scale: Callable[[np.ndarray], tf.Tensor],
+        padding: str = "valid",
+    ) -> None:
         self._windows = [(windows[0][0] // BLOCK, 1), *windows[1:]]  # the first is over blocks
-        self._first_size, self._is_padded = windows[0][0], padding == "same"
+        self._first_size, self._scale, self._is_padded = windows[0][0], scale, padding == "same"
 
     def __call__(self, weights: Sequence[tf.Tensor], frames: tf.Tensor) -> tf.Tensor:
         """Returns [B, height, width, channels]. `weights` are each layer's kernel and bias."""
-        if self._is_padded:  # the first layer's zeros are pixels like any other
-            margins = _margins(frames.shape[2], self._first_size, BLOCK)
-            frames = tf.pad(frames, [(0, 0), (0, 0), margins, margins])
+        # The first layer's padding is pixels like any other.
+        margins = _margins(frames.shape[2], self._first_size, BLOCK) if self._is_padded else (0, 0)
+        slope, offsets = self._linear_scaling(frames.shape[1:], margins)
+        frames = tf.pad(frames, [(0, 0), (0, 0), margins, margins])
         count, stack, side = frames.shape[0], frames.shape[1], frames.shape[2] // BLOCK
         words = tf.bitcast(tf.reshape(frames, [count, stack, side, BLOCK, side, BLOCK]), tf.int32)
-        blocks, keys = xla_island(self._blocks_and_keys)(words)
+        offset_keys = np.unique(offsets, axis=0, return_inverse=True)[1]
+        blocks, keys = xla_island(lambda x: self._blocks_and_keys(x, offset_keys))(words)
         # `table` holds a layer's different outputs, and `rows` says which one each place has.
         table, rows = blocks, None
         for layer, (size, stride) in enumerate(self._windows):
@@ -54,16 +66,34 @@ class DistinctPatches:
             inputs = tf.gather(places, examples)
             if rows is None:
                 patches = tf.cast(tf.bitcast(tf.gather(table, inputs), tf.uint8), tf.float32)
-                kernel = _by_blocks(kernel) / 255
+                if offsets.any():
+                    shifts = offsets @ tf.reshape(kernel, [-1, kernel.shape[-1]])
+                    bias = _take(shifts + bias, examples % len(offsets))
+                kernel = _by_blocks(slope @ kernel)
             else:
                 patches = _take(table, tf.gather(rows, inputs))
             kernel = tf.reshape(kernel, [-1, kernel.shape[-1]])
             sums = tf.reshape(patches, [-1, kernel.shape[0]]) @ kernel
-            table, rows = tf.nn.relu(tf.nn.bias_add(sums, bias)), next_rows
+            table, rows = tf.nn.relu(keras.ops.add(sums, bias)), next_rows
             side = (side - size) // stride + 1
         return tf.reshape(_take(table, rows), [count, side, side, table.shape[1]])
 
-    def _blocks_and_keys(self, words: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    def _linear_scaling(
+        self, shape: Sequence[int], margins: tuple[int, int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the map from frames to channels, and each patch of a scaled black screen."""
+        probes = np.zeros((1 + shape[0], *shape), np.uint8)
+        probes[1:] = 255 * np.eye(shape[0], dtype=np.uint8)[:, :, None, None]
+        with tf.init_scope():
+            black, *lit = np.asarray(self._scale(probes))
+        slope = (np.array(lit) - black)[:, 0, 0] / 255
+        padded, size = np.pad(black, [margins, margins, (0, 0)]), self._first_size
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (size, size, black.shape[2]))
+        return slope, windows[::BLOCK, ::BLOCK].reshape(-1, size * size * black.shape[2])
+
+    def _blocks_and_keys(
+        self, words: tf.Tensor, offset_keys: np.ndarray
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         """Returns the frames as squares of `BLOCK` pixels, and each layer's hash for each place."""
         stack = words.shape[1]
         rng = np.random.default_rng(0)
@@ -84,6 +114,8 @@ class DistinctPatches:
             grid = hashed(
                 [grid[:, y : y + reach : stride, x : x + reach : stride] for y, x in corners]
             )
+            if not keys:  # equal pixels give other outputs where the offsets differ
+                grid += offset_keys.reshape(grid.shape[1:]) * (rng.integers(2**63) | 1)
             keys.append(tf.reshape(grid, [-1]))
         return tf.reshape(tf.transpose(words, [0, 2, 4, 1, 3]), [-1, stack * BLOCK]), keys
 

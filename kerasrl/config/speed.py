@@ -14,7 +14,7 @@ def _has_whole_blocks(settings: Any) -> bool:
         settings.obs_type == "pixels"
         and settings.screen_size % 4 == 0
         and settings.torso in ("nature", "slim", "nips")
-        and settings.input_scaling == "unit"
+        and settings.input_scaling in ("unit", "centered", "motion")
         and getattr(settings, "shared_torso", True)
         and not getattr(settings, "normalize_observations", False)
         and not (settings.network or settings.mixed_precision)
@@ -23,8 +23,8 @@ def _has_whole_blocks(settings: Any) -> bool:
 
 BUILT_IN = Need("a built-in network, not network=", lambda s: not s.network)
 WHOLE_BLOCKS = Need(
-    "Atari pixels of a size that 4 divides, --torso nature, slim or nips, --input-scaling unit "
-    "and no --mixed-precision",
+    "Atari pixels of a size that 4 divides, --torso nature, slim or nips, --input-scaling unit, "
+    "centered or motion, and no --mixed-precision",
     _has_whole_blocks,
 )
 

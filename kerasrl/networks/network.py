@@ -57,9 +57,8 @@ class Network:
         self._scale = xla_island(lambda observations: inputs(seen_by_network(spec, observations)))
         self._patches = None
         if convolutions:
-            self._patches = DistinctPatches(
-                [(c.kernel_size[0], c.strides[0]) for c in convolutions], convolutions[0].padding
-            )
+            windows = [(c.kernel_size[0], c.strides[0]) for c in convolutions]
+            self._patches = DistinctPatches(windows, inputs, convolutions[0].padding)
             self._rest = keras.Model([convolutions[-1].output, *body.inputs[1:]], body.output)
 
     def __call__(

@@ -32,8 +32,10 @@ def screens(task):
         {"torso": "nips", "screen_size": 40, "frame_stack": 3},
         {"torso": "nature", "padding": "same"},
         {"torso": "nips", "padding": "same", "screen_size": 40},
+        {"torso": "nature", "input_scaling": "motion"},
+        {"torso": "nips", "padding": "same", "screen_size": 40, "input_scaling": "centered"},
     ],
-    ids=["nature", "nips", "nature padded", "nips padded"],
+    ids=["nature", "nips", "nature padded", "nips padded", "motion", "centered and padded"],
 )
 def test_outputs_and_gradients_are_those_of_the_keras_layers(settings, monkeypatch):
     network = q_learner("Breakout", hidden=[8], nb_atoms=3, **settings).model
@@ -64,7 +66,9 @@ def test_only_equal_patches_share_a_key():
     frames = np.zeros((1 + 4 * 8 * 8, 4, 8, 8), np.uint8)
     frames[1:] = 128 * np.eye(4 * 8 * 8, dtype=np.uint8).reshape(-1, 4, 8, 8)
     words = np.concatenate([frames, frames]).view(np.int32).reshape(-1, 4, 2, 4, 2)
-    _, (keys,) = patches.DistinctPatches([(8, 4)])._blocks_and_keys(tf.constant(words))
+    _, (keys,) = patches.DistinctPatches([(8, 4)], None)._blocks_and_keys(
+        tf.constant(words), np.zeros(1, int)
+    )
     assert patches._distinct(keys)[1].numpy().tolist() == 2 * list(range(len(frames)))
 
 
@@ -75,7 +79,7 @@ def test_only_equal_patches_share_a_key():
         ("GPU", {}, False),
         ("CPU", {"reuse_patches": False}, False),
         ("CPU", {"screen_size": 42}, False),
-        ("CPU", {"input_scaling": "centered"}, False),
+        ("CPU", {"input_scaling": "standard"}, False),
         ("CPU", {"mixed_precision": True}, False),
     ],
 )
