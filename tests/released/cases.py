@@ -6,12 +6,14 @@ A user resumes a run by making the same call again, so the tests do that too.
 import hashlib
 from typing import NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
-import kerasrl
+from kerasrl.agents.registry import find_agent
+from tests.released import tasks
 from tests.support.replay import stored_transitions
 
-LOSSES = ("loss", "policy_loss", "value_loss", "entropy")
+LOSSES = ("loss", "critic_loss", "policy_loss", "value_loss", "entropy")
 OFTEN = {"save_freq": 100, "log_freq": 50, "eval_freq": 100, "eval_episodes": 2}
 SMALL_DQN = OFTEN | {"hidden": [8], "learning_starts": 40, "batch_size": 8, "num_steps": 600}
 SMALL_DQN |= {"replay_buffer_size": 160, "target_update_freq": 50}
@@ -24,9 +26,10 @@ class Case(NamedTuple):
     settings: dict
     stopped_at: int = 240
     further_steps: int = 64
+    repeats: bool = True  # whether it goes on with the losses that its release would have had
 
 
-CASES = {
+FIRST = {
     "dqn-pixels": Case(
         "dqn",
         SMALL_DQN | PIXELS | {"prioritized": True, "noisy": True, "multi_step": 3, "num_envs": 2},
@@ -58,22 +61,58 @@ CASES = {
 }
 
 
+# Where these are not repeated, the release's running statistics have given way to robust ones.
+SMALL_SAC = OFTEN | {"hidden": [8], "learning_starts": 40, "batch_size": 8, "num_steps": 600}
+SMALL_SAC |= {"replay_buffer_size": 160, "env": "Pendulum-v1"}
+DEPOT = {"env": tasks.Depot, "num_envs": 2}
+ACCOUNT = {"prices": (1, 0, 2), "account": {"user": "me", "api_key": "not-a-real-key"}}
+SECOND = {
+    "dqn-pixels": Case("dqn", SMALL_DQN | PIXELS),
+    "dqn-ram": FIRST["dqn-ram"],
+    "dqn-cartpole": Case("dqn", SMALL_DQN | {"config": "cartpole"}),
+    "dqn-instance": Case("dqn", SMALL_DQN | {"env": gym.make("CartPole-v1")}, repeats=False),
+    "dqn-depot": Case("dqn", SMALL_DQN | DEPOT | {"env_kwargs": ACCOUNT}, repeats=False),
+    "dqn-taxi": Case("dqn", SMALL_DQN | {"env": "Taxi-v4", "nb_atoms": 11}, repeats=False),
+    "ppo-depot": Case("ppo", ON_POLICY | DEPOT, repeats=False),
+    "ppo-torso": Case(
+        "ppo", ON_POLICY | {"env": "CartPole-v1", "network": tasks.torso}, repeats=False
+    ),
+    "a2c-lambda": Case(
+        "a2c", ON_POLICY | {"config": "cartpole", "network": tasks.torso_with_a_lambda}
+    ),
+    "sac": Case("sac", SMALL_SAC, repeats=False),
+    "td3": Case("td3", SMALL_SAC | {"config": "mujoco"}),
+    "pqn": Case("tests.released.pqn:agent", ON_POLICY | {"minibatches": 2}),
+    "a3c": Case(
+        "a3c",
+        OFTEN | {"env": "CartPole-v1", "hidden": [8], "num_envs": 1, "num_steps": 320},
+        stopped_at=320,
+        further_steps=32,
+        repeats=False,
+    ),
+}
+CASES = {"0.1.0": FIRST, "0.2.0": SECOND}
+
+
 def learn(case, **settings):
-    return getattr(kerasrl, case.agent).learn(**case.settings | settings)
+    return find_agent(case.agent).learn(**case.settings | settings)
 
 
 def outputs_of(policy):
     """For three fixed observations."""
-    shape, dtype = policy.info["observation_shape"], np.dtype(policy.info["observation_dtype"])
-    waves = np.sin(np.arange(3 * np.prod(shape, dtype=int))).reshape(3, *shape)
-    largest = {"uint8": 255, "int64": 15}.get(dtype.name)
-    observations = (np.abs(waves) * largest).round() if largest else waves
-    outputs = policy.predict(observations.astype(dtype))
-    return {name: value.tolist() for name, value in sorted(outputs.items())}
+    if policy.info["observation_shape"] is None:
+        depot = tasks.Depot()
+        observations = [depot.reset(seed=seed)[0] for seed in range(3)]
+    else:
+        shape, dtype = policy.info["observation_shape"], np.dtype(policy.info["observation_dtype"])
+        waves = np.sin(np.arange(3 * np.prod(shape, dtype=int))).reshape(3, *shape)
+        largest = {"uint8": 255, "int64": 15}.get(dtype.name)
+        observations = ((np.abs(waves) * largest).round() if largest else waves).astype(dtype)
+    return {name: x.tolist() for name, x in sorted(policy.predict(observations).items())}
 
 
-def replay_contents(folder):
-    transitions = stored_transitions(folder)
+def replay_contents(case, folder):
+    transitions = stored_transitions(folder, case.agent, **case.settings)
     exact = ("observations", "actions", "next_observations")
     return {
         "size": len(transitions["actions"]),

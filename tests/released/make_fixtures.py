@@ -6,6 +6,7 @@ Run it once for each release, from the top of its checkout:
 """
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -42,6 +43,21 @@ eval_episodes = 2
 [grid]
 seed = [1, 2, 3]
 """
+SEARCH = """\
+agent = "ppo"
+env = "CartPole-v1"
+hidden = [8]
+num_steps = 2048
+eval_episodes = 2
+
+[search]
+lr = { low = 1e-4, high = 1e-2, log = true }
+
+[tune]
+trials = 2
+finalists = 1
+confirm_seeds = 1
+"""
 
 
 def store_run(case, destination):
@@ -49,12 +65,13 @@ def store_run(case, destination):
         if case.stopped_at <= progress.step < progress.num_steps and case.agent != "a3c":
             os.kill(os.getpid(), signal.SIGINT)
 
+    policies = []
     with contextlib.suppress(KeyboardInterrupt):
-        learn(case, save_dir="run", callbacks=[interrupt])
+        learn(case, save_dir="run", callbacks=[interrupt, lambda x: policies.append(x.policy)])
     keep(Path("run"), destination / "run")
-    expected = {"outputs": outputs_of(kerasrl.load("run"))}
-    if case.agent == "dqn":
-        expected["replay"] = replay_contents("run")
+    expected = {"outputs": outputs_of(policies[-1])}
+    if "replay_buffer_size" in case.settings:
+        expected["replay"] = replay_contents(case, "run")
     return expected | {"continuation": continuation(case, "run")}
 
 
@@ -79,6 +96,16 @@ def store_sweep(destination):
     }
 
 
+def store_search(destination):
+    """It is finished, and can be extended."""
+    Path("tune.toml").write_text(SEARCH)
+    with background("tune", "tune.toml", "--save-dir", "search", "--jobs", 1) as search:
+        assert search.wait() == 0
+    keep(Path("search"), destination / "search")
+    shutil.copy("tune.toml", destination)
+    return json.loads(Path("search/tune.json").read_text())["candidates"]
+
+
 def keep(source, destination):
     """Copies all but the older checkpoints and the pictures, to keep the repository small."""
     shutil.copytree(source, destination, ignore=shutil.ignore_patterns("*.png", "*.mp4", ".lock"))
@@ -88,12 +115,13 @@ def keep(source, destination):
 
 
 def main():
-    for name in [*CASES, "sweep"]:
+    cases = CASES[kerasrl.__version__]
+    stores = {name: functools.partial(store_run, case) for name, case in cases.items()}
+    for name, store in (stores | {"sweep": store_sweep, "search": store_search}).items():
         destination = Path(__file__).resolve().parent / kerasrl.__version__ / name
         if not destination.exists():
             with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-                is_run = name in CASES
-                values = store_run(CASES[name], destination) if is_run else store_sweep(destination)
+                values = store(destination)
             (destination / "expected.json").write_text(json.dumps(values) + "\n")
 
 

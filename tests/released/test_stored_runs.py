@@ -1,4 +1,4 @@
-"""Runs that release 0.1.0 wrote open whole, and go on as they would have under that release."""
+"""Runs that each release wrote open whole, and go on."""
 
 import json
 import shutil
@@ -9,17 +9,16 @@ import pytest
 import tensorflow as tf
 
 import kerasrl
-from tests.released.cases import CASES, continuation, outputs_of, replay_contents
+from tests.released import tasks
+from tests.released.cases import CASES, continuation, learn, outputs_of, replay_contents
 from tests.support.runs import command, rows, saved_step
 
-STORED = Path(__file__).parent / "0.1.0"
-STARTS_WORKERS = {"a3c": pytest.mark.slow}
-EACH_RUN = [pytest.param(name, marks=STARTS_WORKERS.get(name, ())) for name in CASES]
+EACH_RUN = {f"{release}/{name}": x for release in CASES for name, x in CASES[release].items()}
 
 
 def copy_here(name):
     """Gives the values that it must give."""
-    shutil.copytree(STORED / name, ".", dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parent / name, ".", dirs_exist_ok=True)
     return json.loads(Path("expected.json").read_text())
 
 
@@ -29,13 +28,14 @@ def assert_close(found, expected, rtol=1e-4, atol=1e-4):
         np.testing.assert_allclose(found[name], value, rtol, atol, err_msg=name)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", EACH_RUN)
 def test_a_model_gives_its_outputs(name):
     expected = copy_here(name)["outputs"]
-    assert_close(outputs_of(kerasrl.load("run")), expected)
+    network = {"network": tasks.torso_with_a_lambda()} if "lambda" in name else {}
+    assert_close(outputs_of(kerasrl.load("run", **network)), expected)
 
 
-@pytest.mark.parametrize("name", ["dqn-defaults", "dqn-pixels", "ppo-lstm"])
+@pytest.mark.parametrize("name", ["0.1.0/dqn-defaults", "0.1.0/dqn-pixels", "0.1.0/ppo-lstm", "0.2.0/ppo-depot"])
 def test_a_new_export_replaces_the_stored_one_and_has_its_signature(name):
     def signature():
         serve = tf.saved_model.load("run/saved_model").signatures["serving_default"]
@@ -47,29 +47,36 @@ def test_a_new_export_replaces_the_stored_one_and_has_its_signature(name):
     assert signature() == stored
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if CASES[name].agent == "dqn"])
+@pytest.mark.parametrize("name", [k for k, x in EACH_RUN.items() if "replay_buffer_size" in x.settings] + ["0.1.0/dqn-defaults"])
 def test_a_replay_holds_its_transitions(name):
     expected = copy_here(name)["replay"]
-    found = replay_contents("run")
+    found = replay_contents(EACH_RUN[name], "run")
     assert (found["size"], found["sha256"]) == (expected["size"], expected["sha256"])
     assert_close(found["sums"], expected["sums"])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EACH_RUN)
-def test_the_same_call_resumes_with_the_same_counters_episodes_and_losses(name, caplog):
-    expected = copy_here(name)["continuation"]
-    log = Path("run/episodes.csv").read_text()
-    assert_close(continuation(CASES[name], "run"), expected, rtol=2e-3, atol=2e-6)
+def test_the_same_call_resumes_with_the_same_policy_counters_episodes_and_losses(name, caplog):
+    case, stored = EACH_RUN[name], copy_here(name)
+    expected, log = stored["continuation"], Path("run/episodes.csv").read_text()
+    if name.startswith("0.2.0"):
+        shutil.copytree("run", "untouched")
+        policy = learn(case, save_dir="untouched", stopping_criterion=lambda progress: True)
+        assert_close(outputs_of(policy), stored["outputs"], atol=2e-3)
+    found = continuation(case, "run")
+    if case.repeats:
+        assert_close(found, expected, rtol=2e-3, atol=2e-6)
+    assert found["counters"] == pytest.approx(expected["counters"], nan_ok=True)
     assert Path("run/episodes.csv").read_text().startswith(log)
-    assert "new episodes" not in caplog.text
+    assert "new episodes" not in caplog.text and not list(Path("run").glob("kept-*"))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["dqn-states", "dqn-one-atom", "dqn-time-limit"])
 def test_a_run_resumes_again_from_what_this_release_added_to_it(name):
-    case = CASES[name]
-    copy_here(name)
+    case = CASES["0.1.0"][name]
+    copy_here(f"0.1.0/{name}")
     continuation(case._replace(further_steps=16), "run")
     kerasrl.dqn.learn(config="run/args.json", stopping_criterion=lambda p: p.step >= 272)
     continuation(case._replace(further_steps=176), "run")
@@ -79,13 +86,13 @@ def test_a_run_resumes_again_from_what_this_release_added_to_it(name):
 
 
 def test_a_stored_time_limit_only_shortens_episodes(capsys):
-    copy_here("dqn-time-limit")
+    copy_here("0.1.0/dqn-time-limit")
     result = command(capsys, "evaluate", "run", "--episodes", 2, "--json")
     assert json.loads(result.out)["lengths"] == [200, 200]
 
 
 def test_stored_settings_start_a_new_run_with_the_task_s_own_time_limit():
-    copy_here("dqn-defaults")
+    copy_here("0.1.0/dqn-defaults")
     other = {"env": "MountainCar-v0", "num_steps": 250, "eval_freq": 0, "save_dir": "new"}
     kerasrl.dqn.learn(config="run/args.json", **other)
     assert [row[2] for row in rows("new/episodes.csv")[1:]] == ["200"]
@@ -97,8 +104,9 @@ def statuses(capsys):
 
 
 @pytest.mark.slow
-def test_a_half_finished_sweep_is_reported_and_finished(capsys):
-    expected = copy_here("sweep")
+@pytest.mark.parametrize("release", CASES)
+def test_a_half_finished_sweep_is_reported_and_finished(release, capsys):
+    expected = copy_here(f"{release}/sweep")
     finished = Path("study/seed-1/final.keras").read_bytes()
     assert statuses(capsys) == ["finished", "unfinished", "not started"]
     assert command(capsys, "sweep", "sweep.toml", "--save-dir", "study").status == 0
@@ -107,5 +115,26 @@ def test_a_half_finished_sweep_is_reported_and_finished(capsys):
     assert "Resuming" in Path("study/seed-2/train.log").read_text()
     for name, values in expected.items():
         ends = [int(row[0]) for row in rows(f"study/{name}/episodes.csv")[1:]]
-        assert ends == values["episode_ends"]
-        assert_close(outputs_of(kerasrl.load(f"study/{name}")), values["outputs"], atol=2e-3)
+        if name != "seed-3":  # which had not begun, and so follows today's preset
+            assert ends == values["episode_ends"]
+            assert_close(outputs_of(kerasrl.load(f"study/{name}")), values["outputs"], atol=2e-3)
+
+
+@pytest.mark.slow
+def test_a_search_keeps_its_trials_and_is_extended(capsys):
+    expected = copy_here("0.2.0/search")
+    assert command(capsys, "train", "ppo", "--config", "search/best.toml").status == 0
+    result = command(capsys, "tune", "tune.toml", "--save-dir", "search", "--trials", 3)
+    assert result.status == 0, result.err
+    *stored, added = json.loads(Path("search/tune.json").read_text())["candidates"]
+    assert stored == expected and added["state"] == "finished"
+
+
+def test_a_secret_that_a_release_stored_does_not_reach_new_files():
+    copy_here("0.2.0/dqn-depot")
+    policy = kerasrl.load("run")
+    policy.save("again.keras")
+    policy.export("export")
+    assert "not-a-real-key" in Path("run/args.json").read_text()
+    assert b"not-a-real-key" not in Path("again.keras").read_bytes()
+    assert "env_kwargs" not in Path("export/policy.json").read_text()

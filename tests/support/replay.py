@@ -7,9 +7,9 @@ from kerasrl.checkpoints.archive import read_checkpoint
 from tests.support.runs import checkpoints, resolved
 
 
-def stored_transitions(folder):
-    """Every transition of a DQN run's newest checkpoint, by environment and then by slot."""
-    settings, _ = resolved("dqn", None, f"{folder}/args.json")
+def stored_transitions(folder, agent="dqn", env=None, env_kwargs=None, **_):
+    """Every transition of a run's newest checkpoint, by environment and then by slot."""
+    settings, _ = resolved(agent, env, f"{folder}/args.json", env_kwargs=env_kwargs)
     state = read_checkpoint(checkpoints(folder)[-1])["replay"]
     replay = make_replay(settings)
     replay.set_state(state)
