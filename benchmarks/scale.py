@@ -40,7 +40,7 @@ def full_replay(size):
 
 def learn_with(replay, **settings):
     with mock.patch("kerasrl.agents.off_policy.make_replay", return_value=replay):
-        dqn.learn("Pong", replay_buffer_size=1000, **SETTINGS | settings)
+        dqn.learn("Pong", config="atari", replay_buffer_size=1000, **SETTINGS | settings)
 
 
 def speeds(replay, seconds):

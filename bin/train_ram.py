@@ -1,9 +1,9 @@
 #!/usr/bin/env python
-"""DQN on the console's RAM. The same as `kerasrl train dqn --config ram`."""
+"""DQN on the console's RAM. The same as `kerasrl train dqn --obs-type ram`."""
 
 import sys
 
 from kerasrl.cli.main import main
 
 if __name__ == "__main__":
-    main(["train", "dqn", "--config", "ram", *sys.argv[1:]])
+    main(["train", "dqn", "--obs-type", "ram", *sys.argv[1:]])

@@ -1,7 +1,7 @@
 """Print the settings reference: python docs/make_settings.py > docs/settings.md."""
 
 from kerasrl.agents.registry import AGENTS
-from kerasrl.cli.flags import show_default
+from kerasrl.cli.flags import recipe_defaults, show_default
 from kerasrl.config.settings import settings_of
 
 INTRODUCTION = """\
@@ -13,8 +13,8 @@ One setting has one name: `--replay-buffer-size` or `--replay_buffer_size` as a 
 `replay_buffer_size` in TOML and Python. Switches are `--x` and `--no-x`. Counts may be written
 `1e6` or `1_000_000`. Flags beat the config file, which beats the defaults.
 
-The defaults below hold on Atari and under a preset. Settings marked ◇ have
-[another](your-own-task.md#the-defaults) on any other task.
+The defaults below hold under a preset. Without one, settings marked ◇ have others, for
+[DQN on Atari](atari.md#the-default-recipes) or for [other tasks](your-own-task.md#the-defaults).
 
 A flag that would have no effect is refused. The same setting in a config file is only reported,
 since one file may serve several variants. A config file is TOML or a run's `args.json`, in UTF-8
@@ -71,7 +71,7 @@ def row(name, by_agent):
         f"<br>or `{alias}`" + (f" ({', '.join(users)})" if len(users) < len(by_agent) else "")
         for alias, users in aliases.items()
     )
-    adapts = any(name in AGENTS[agent].settings_type.adaptive_defaults for agent in by_agent)
+    adapts = any(recipe_defaults(AGENTS[agent].settings_type, x) for agent, x in by_agent.items())
     default = each(show_default) + (" ◇" if adapts else "")
     return f"| {names} | {agents} | {default} | {each(meaning)} |"
 

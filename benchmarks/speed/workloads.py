@@ -23,12 +23,12 @@ _TEXTBOOK = _UNSCALED | {
     "average_updates": 0,
     "exploration_repeats": 1,
 }
-_PONG, _CARTPOLE = {"env": "Pong"}, {"env": "CartPole-v1", "hidden": [64, 64]}
+_PONG, _CARTPOLE = {"env": "Pong", "config": "atari"}, {"env": "CartPole-v1", "hidden": [64, 64]}
 
 WORKLOADS = {
     "dqn": ("dqn", _PONG | _DQN | {"torso": "nature"}),
     "qrdqn": ("dqn", _PONG | _DQN | {"torso": "nature", "head": "quantile", "nb_atoms": 200}),
-    "enduro": ("dqn", _DQN | {"env": "Enduro", "torso": "nature"}),
+    "enduro": ("dqn", _PONG | _DQN | {"env": "Enduro", "torso": "nature"}),
     "ppo": (
         "ppo",
         _PONG

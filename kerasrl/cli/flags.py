@@ -11,7 +11,7 @@ from absl.flags import argparse_flags
 from kerasrl.config.layers import normalized_key, read_layer
 from kerasrl.config.other_names import SHORTHANDS, suggestion_for, synonyms_among
 from kerasrl.config.setting import Setting, flag
-from kerasrl.config.settings import Group, settings_of
+from kerasrl.config.settings import Group, Settings, settings_of
 from kerasrl.errors import InputError
 from kerasrl.schedules import Schedule, as_schedule
 
@@ -24,6 +24,9 @@ _METAVARS = {
     tuple[str, ...]: "TEXT,TEXT",
     dict[str, Any]: "KEY=VALUE",
 }
+
+
+_RECIPES = {"task": "beyond Atari", "pixels": "on Atari's pixels", "ram": "on Atari's RAM"}
 
 
 class Parser(argparse_flags.ArgumentParser):
@@ -69,7 +72,7 @@ class Parser(argparse_flags.ArgumentParser):
         )
 
 
-def add_settings(parser: argparse.ArgumentParser, settings_type: type) -> None:
+def add_settings(parser: argparse.ArgumentParser, settings_type: type[Settings]) -> None:
     groups: dict[str, Any] = {}
     for setting in settings_of(settings_type).values():
         if setting.group not in groups:
@@ -77,9 +80,8 @@ def add_settings(parser: argparse.ArgumentParser, settings_type: type) -> None:
         default = show_default(setting)
         explained = setting.help.partition(" Default:")[0] if default else setting.help
         explained += default and f" Default: {default}."
-        if setting.name in (adaptive := getattr(settings_type, "adaptive_defaults", {})):
-            other = show_default(dataclasses.replace(setting, default=adaptive[setting.name]))
-            explained += f" Without Atari or a preset: {other or 'it follows from the task'}."
+        for recipe, other in recipe_defaults(settings_type, setting).items():
+            explained += f" Without a preset, {_RECIPES[recipe]}: {other}."
         how: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         if setting.type is not bool:
             how = {"metavar": "|".join(setting.choices) or _METAVARS[setting.type]}
@@ -125,6 +127,16 @@ def show_default(setting: Setting) -> str:
     if isinstance(default, tuple):
         return ",".join(map(str, default))
     return "" if default is None or isinstance(default, types.FunctionType) else str(default)
+
+
+def recipe_defaults(settings_type: type[Settings], setting: Setting) -> dict[str, str]:
+    """Returns the setting's default in each recipe that has one of its own."""
+    return {
+        name: show_default(dataclasses.replace(setting, default=recipe[setting.name]))
+        or "it follows from the task"
+        for name, recipe in settings_type.recipes.items()
+        if setting.name in recipe
+    }
 
 
 def _respell(word: str) -> str:

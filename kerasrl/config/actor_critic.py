@@ -3,7 +3,7 @@
 import math
 from typing import ClassVar
 
-from kerasrl.config import adaptive
+from kerasrl.config import recipes
 from kerasrl.config.environment import ATARI, returns
 from kerasrl.config.network import Initialization
 from kerasrl.config.run import (
@@ -68,7 +68,7 @@ class ActorCriticSettings(NormalizationSettings, RunSettings):
 
 
 class PPOSettings(RankSettings, ActorCriticSettings):
-    adaptive_defaults = adaptive.PPO
+    recipes = {"task": recipes.PPO}
 
     torso = "slim"
     num_envs = 8
@@ -111,7 +111,7 @@ class PPOSettings(RankSettings, ActorCriticSettings):
 
 
 class A2CSettings(RankSettings, ActorCriticSettings):
-    adaptive_defaults = adaptive.A2C
+    recipes = {"task": recipes.A2C}
 
     rmsprop_decay: float = learning(0.99, "Decay of RMSProp's mean square.", minimum=0, maximum=1)
     rmsprop_epsilon: float = learning(1e-5, "RMSProp's epsilon.", above=0)
@@ -133,7 +133,7 @@ def _falling_in_version_1(settings: RunSettings, lr: Schedule) -> Schedule:
 class A3CSettings(ActorCriticSettings):
     initialization = "fan_in"
     cores_setting = "num_envs"
-    adaptive_defaults = adaptive.A3C
+    recipes = {"task": recipes.A3C}
     positional = (("num_envs", "PROCESSES"), ("env", "ROM"))
 
     env = override("Pong", aliases=("rom",))

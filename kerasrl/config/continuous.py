@@ -1,7 +1,7 @@
 """The settings of SAC and TD3."""
 
 from kerasrl.actions import BoxActions
-from kerasrl.config import adaptive
+from kerasrl.config import recipes
 from kerasrl.config.off_policy import ONLINE, OffPolicySettings
 from kerasrl.config.run import evaluation, learning
 from kerasrl.config.setting import Need, group, override
@@ -15,7 +15,7 @@ CONVOLUTIONS = Need(
 
 class ContinuousSettings(OffPolicySettings):
     action_kinds = ("continuous",)
-    adaptive_defaults = adaptive.CONTINUOUS
+    recipes = {"task": recipes.CONTINUOUS}
 
     env = "Pendulum-v1"
     seed = 1

@@ -1,8 +1,8 @@
-"""DQN's settings. On Atari, the defaults are the `atari` preset."""
+"""DQN's settings. The defaults that they declare are those of the `atari` preset."""
 
 import typing
 
-from kerasrl.config import adaptive
+from kerasrl.config import recipes
 from kerasrl.config.network import Initialization
 from kerasrl.config.off_policy import ONLINE, OffPolicySettings
 from kerasrl.config.run import learning
@@ -66,7 +66,7 @@ class DQNSettings(OffPolicySettings):
     progress_metrics = ("exploration", "temperature", "loss", "max_priority")
     takes_optimizer = True
     action_kinds = ("discrete", "multi_discrete")
-    adaptive_defaults = adaptive.DQN
+    recipes = {"task": recipes.DQN, "pixels": recipes.DQN_PIXELS, "ram": recipes.DQN_RAM}
 
     head: str = heads(
         "categorical",

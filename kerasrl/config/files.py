@@ -38,10 +38,12 @@ def summary_of(preset: Path) -> str:
     return preset.read_text(encoding="utf-8").splitlines()[0].lstrip("# ")
 
 
-def expectations_of(preset: Path) -> list[str]:
-    """Returns the comments of a preset that begin with `#>`, which a new run prints."""
-    lines = preset.read_text(encoding="utf-8").splitlines()
-    return [line.removeprefix("#> ") for line in lines if line.startswith("#> ")]
+def preset_named(agent: str, config: object) -> str | None:
+    """Returns the preset that `config` stands for, by its name or by the path of its file."""
+    if not isinstance(config, str | os.PathLike):
+        return None
+    file = Path(config).expanduser().resolve()
+    return next((k for k, path in presets_of(agent).items() if k == config or path == file), None)
 
 
 def read_config(agent: str, preset_or_file: str | os.PathLike[str]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""The defaults beyond Atari. They follow from the spaces and the budget, never from a name.
+"""The defaults of a run without a preset: for Atari's pixels, for its RAM, and for other tasks.
 
-Each yields to what the user has set, so that no call is refused because of one.
+They follow from the spaces and the budget, never from a name. Explicit settings override them.
 """
 
 from typing import Any
@@ -41,6 +41,24 @@ def _replay_size(s: Any) -> int:
     return int(max(size, s.batch_size if s.was_set("batch_size") else 256))
 
 
+def _rate(schedule: Any) -> Any:
+    """A Keras optimizer keeps its own rate."""
+    return lambda s: None if "optimizer" in s.from_python else schedule(s)
+
+
+def _multi_step(steps: int) -> Any:
+    """Longer returns follow the policy that played, which offline is not the one being learned."""
+    return lambda s: 1 if s.offline else steps
+
+
+def _input_scaling(kind: str) -> Any:
+    return lambda s: kind if s.is_atari and not s.was_on("normalize_observations") else "unit"
+
+
+def _batch_size(size: int) -> Any:
+    return lambda s: min(size, s.replay_buffer_size)
+
+
 def _minibatches(s: Any) -> int:
     """Returns the most that divide a rollout, and leave 64 steps in whole sequences to each."""
     steps, length = (
@@ -76,21 +94,50 @@ DQN = OFF_POLICY | {
     "normalize_rewards": lambda s: (
         not (s.clip_rewards or s.loss or s.was_set("vmin", "vmax") or s.has_own_head)
     ),
-    # Longer returns follow the policy that played, which offline is not the one being learned.
-    "multi_step": lambda s: 1 if s.offline else 3,
+    "multi_step": _multi_step(3),
     "batch_size": lambda s: min(32 if _has_images(s) else 128, s.replay_buffer_size),
     "learning_freq": 8,
-    "lr": lambda s: (
-        None
-        if "optimizer" in s.from_python
-        else [[0, 3e-4 if _has_images(s) else 1e-3], ["100%", 5e-5]]
-    ),
+    "lr": _rate(lambda s: [[0, 3e-4 if _has_images(s) else 1e-3], ["100%", 5e-5]]),
     "adam_epsilon": 1e-6,
     "target_update_freq": lambda s: min(400, _tenth(s, 1)),
     "exploration": lambda s: 0 if s.noisy else f"0:{0.2 if s.init_from else 1},20%:0.05,100%:0.01",
     "exploration_repeats": 100,
     "average_updates": 200,
     "eval_epsilon": 0,
+}
+
+# Its schedules are in steps, so a short run is the start of a long one.
+DQN_ATARI: dict[str, Any] = {
+    "num_envs": 16,
+    "save_freq": 50_000,
+    "first_eval": lambda s: 0 if s.was_set("eval_freq") else 25_000,
+    "learning_starts": lambda s: min(3_000, s.num_steps // 10),
+    "learning_freq": 16,
+    "multi_step": _multi_step(5),
+    "advantage_learning": lambda s: 0 if s.loss or s.offline else 0.7,
+    # Games that pay at most steps have returns far above Pong's.
+    "vmin": -5,
+    "vmax": 15,
+    "adam_epsilon": 1e-5,
+    "target_update_freq": 1_000,
+    "exploration": lambda s: 0 if s.noisy else f"0:{0.2 if s.init_from else 1},25000:0.01",
+    "exploration_repeats": 10,
+    "average_updates": 500,
+}
+
+DQN_PIXELS = DQN_ATARI | {
+    "input_scaling": _input_scaling("motion"),
+    "batch_size": _batch_size(64),
+    "lr": _rate(lambda s: [[100_000, 5e-4], [500_000, 1.5e-4], [2_000_000, 5e-5]]),
+}
+
+DQN_RAM = DQN_ATARI | {
+    "input_scaling": _input_scaling("expanded"),
+    "layer_norm": True,
+    "dueling": True,
+    "shared_streams": lambda s: s.dueling,
+    "batch_size": _batch_size(128),
+    "lr": _rate(lambda s: [[200_000, 1e-3], [1_000_000, 1e-4]]),
 }
 
 ACTOR_CRITIC = COMMON | {
@@ -131,6 +178,6 @@ A3C = ACTOR_CRITIC | {
 }
 
 CONTINUOUS = OFF_POLICY | {
-    "batch_size": lambda s: min(256, s.replay_buffer_size),
+    "batch_size": _batch_size(256),
     "lr": 1e-3,
 }

@@ -24,6 +24,7 @@ IN_PYTHON = Need(
     "--difficulty or --gym-monitor (other games are played in threads already)",
     lambda s: s.obs_type != "pixels" or s.levels or s.is_variant or s.gym_monitor,
 )
+EVALUATED = Need("evaluations", lambda s: s.eval_freq)
 WORKERS = Need("--env-workers", lambda s: s.env_workers)
 
 run = group("Run")
@@ -125,11 +126,17 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
     eval_freq: int = evaluation(
         250_000, "Steps between evaluations, with one more at the end; 0 turns them off.", minimum=0
     )
+    first_eval: int = evaluation(
+        0,
+        "Evaluate at this step too, and at each doubling of it below --eval-freq; 0 for never.",
+        minimum=0,
+        needs=EVALUATED,
+    )
     eval_episodes: int = evaluation(10, "Episodes in an evaluation.", minimum=1, maximum=1_000_000)
     eval_env: str | None = evaluation(
         None,
         "Evaluate on this environment, which has the same spaces.",
-        needs=Need("evaluations", lambda s: s.eval_freq),
+        needs=EVALUATED,
         names_code=True,
     )
     log_freq: int = evaluation(

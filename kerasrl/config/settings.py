@@ -25,12 +25,13 @@ class Settings:
         version: The version of the settings' meaning under which the run began.
         given: The settings that came from flags or keyword arguments.
         from_file: Those that came from a preset or a config file.
-        adaptive_defaults: Defaults for new runs beyond Atari, without a preset.
-        is_adaptive: Whether those apply.
+        recipes: The defaults of new runs without a preset, for Atari's `pixels` and `ram` and for
+            any other `task`. They take the place of those that the settings declare.
+        recipe: Which of those applies, if any.
     """
 
-    adaptive_defaults: ClassVar[Mapping[str, Any]] = {}
-    is_adaptive = False
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    recipe = ""
     version: int = SETTINGS_VERSION
     given: Collection[str] = ()
     from_file: Collection[str] = ()
@@ -96,6 +97,10 @@ class Settings:
         """Returns whether any of these settings has a value other than by default."""
         return any(self._written.get(name) is not None for name in names)
 
+    def was_on(self, name: str) -> bool:
+        """Returns whether a switch is on other than by default."""
+        return bool(self._written.get(name))
+
     def refuse_unused(self) -> None:
         """Refuses a setting that was given and has no effect."""
         for name, what in self.unmet_needs().items():
@@ -107,8 +112,7 @@ class Settings:
         if setting.otherwise is not None and setting.needs and not setting.needs.is_met(self):
             value = read_value(setting, setting.otherwise)
         elif value is None:
-            defaults = self.adaptive_defaults if self.is_adaptive else {}
-            value = defaults.get(setting.name, setting.default)
+            value = self.recipes.get(self.recipe, {}).get(setting.name, setting.default)
             value = value(self) if isinstance(value, types.FunctionType) else value
             value = None if value is None else read_value(setting, value)
         if setting.fit:

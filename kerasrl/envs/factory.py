@@ -53,6 +53,18 @@ class EnvFactory(abc.ABC):
     def protocol(self) -> dict[str, Any]:
         """Returns how to build the environment again, for `policy.json`."""
 
+    @property
+    def recipe(self) -> str:
+        """Which defaults suit it: those for Atari's pixels or RAM, or for any other task."""
+        if not self.is_emulator:
+            return "task"
+        return "pixels" if self.spec.smallest_image_side else "ram"
+
+    @property
+    def reference_scores(self) -> tuple[float, float] | None:
+        """The published scores of random play and of a human, if there are any."""
+        return None
+
     def held_out(self) -> "EnvFactory | None":
         """Returns a factory for the levels that training never meets, if there are levels."""
         return None

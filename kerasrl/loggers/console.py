@@ -13,11 +13,13 @@ from kerasrl.policy.evaluation import Evaluation
 from kerasrl.runs.progress import Progress
 
 BAR_SECONDS = 0.25
+LATEST_GAMES = 10
 
 
 class ConsoleLogger(Logger):
-    def __init__(self, shown: Sequence[str]) -> None:
-        self._shown = shown
+    def __init__(self, shown: Sequence[str], reference_scores: tuple[float, float] | None) -> None:
+        """`shown` names the metrics, and `reference_scores` are random play's and a human's."""
+        self._shown, self._references = shown, reference_scores
         self._bars: list[Any] = []
         self._speed = 0.0
 
@@ -57,6 +59,7 @@ class ConsoleLogger(Logger):
         shown = [name for name in self._shown or progress.metrics if name in progress.metrics]
         rows = [
             f"steps {progress.step:,} | {self._speed:,.0f} steps/s | {left} left",
+            *([_latest_score(progress, *self._references)] if self._references else []),
             f"episodes {progress.episodes:,}{_recent_scores(progress)}",
             " | ".join(f"{x.replace('_', ' ')} {_format(progress.metrics[x])}" for x in shown),
         ]
@@ -65,7 +68,7 @@ class ConsoleLogger(Logger):
     def _open(self, progress: Progress) -> bool:
         """Returns whether progress is shown in place, and so can be shown often."""
         if sys.stderr.isatty():
-            formats = ("{percentage:3.0f}%|{bar}| {desc}", "{desc}", "{desc}")
+            formats = ["{percentage:3.0f}%|{bar}| {desc}", *["{desc}"] * (3 if self._references else 2)]
             self._bars = [
                 tqdm(total=progress.num_steps, bar_format=form, position=row, dynamic_ncols=True)
                 for row, form in enumerate(formats)
@@ -82,6 +85,13 @@ class ConsoleLogger(Logger):
         for bar, row in zip(self._bars, rows, strict=False):
             bar.n = step
             bar.set_description_str(row)
+
+
+def _latest_score(progress: Progress, random: float, human: float) -> str:
+    """Atari's games are so long that the mean of a hundred lags far behind the agent."""
+    latest = [*progress.recent_scores][-LATEST_GAMES:]
+    score = format_score(statistics.fmean(latest)) if latest else "none yet"
+    return f"recent score {score} (random {random:g}, human {human:g})"
 
 
 def _recent_scores(progress: Progress) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasrl.config.adaptive import MAX_EVALUATION_ENVS
+from kerasrl.config.recipes import MAX_EVALUATION_ENVS
 from kerasrl.console import heartbeat
 from kerasrl.envs.batched import BatchedEnv, Episode
 from kerasrl.envs.factory import EnvFactory, EnvSource

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from kerasrl.checkpoints.archive import Manifest
 from kerasrl.compute.devices import device_name
 from kerasrl.compute.startup import threads_in_use
-from kerasrl.config.files import expectations_of, presets_of
 from kerasrl.errors import warn
 from kerasrl.policy.policy import Policy
 from kerasrl.training.request import Experiment
@@ -22,8 +21,6 @@ def announcement(experiment: Experiment, policy: Policy, resumed: Manifest | Non
         f"seed {settings.seed}, {device_name()}{f', threads {threads}' if threads else ''}"
     )
     if not resumed:
-        if experiment.preset:
-            yield from expectations_of(presets_of(experiment.agent)[experiment.preset])
         if settings.save_dir:
             yield f"Saving to {settings.save_dir}"
         return

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from kerasrl.config.run import RunSettings
 from kerasrl.config.versions import DEFAULT_EPISODE_STEPS
 from kerasrl.console import counted, format_score
 from kerasrl.envs.atari.human_scores import reference_scores
@@ -16,11 +17,15 @@ from kerasrl.seeding import generator
 from kerasrl.training.request import Experiment
 
 
-def is_evaluation_due(eval_freq: int, progress: Progress, *, last: bool) -> bool:
-    previous = progress.evaluation.step if progress.evaluation else 0
+def is_evaluation_due(settings: RunSettings, progress: Progress, *, last: bool) -> bool:
+    previous, period = progress.evaluation.step if progress.evaluation else 0, settings.eval_freq
     if last:
-        return eval_freq > 0 and progress.step > previous
-    return periods_between(previous, progress.step, eval_freq) > 0
+        return period > 0 and progress.step > previous
+    if first := settings.first_eval:
+        doubled = first << (previous // first).bit_length()
+        if doubled < period and doubled <= progress.step:
+            return True
+    return periods_between(previous, progress.step, period) > 0
 
 
 def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) -> None:

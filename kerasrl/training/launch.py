@@ -85,7 +85,7 @@ def _mention_unused(
         for name, what in needs.items()
         if name in settings.from_file and written.get(name) != declared[name].default
     ]
-    if settings.is_adaptive and not settings.was_set("eval_freq") and not settings.eval_freq:
+    if settings.recipe == 'task' and not settings.was_set("eval_freq") and not settings.eval_freq:
         warn("Too few copies of the environment can be made to evaluate the run. Pass an eval_env.")
     if unused and not settings.quiet:
         say(f"Not used from the config: {', '.join(unused)}")

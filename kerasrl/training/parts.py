@@ -63,8 +63,9 @@ def with_part_settings(settings_type: SettingsType, parts: Mapping[str, Any]) ->
     own_defaults = {
         k for k, x in added.items() if k in known and x.keywords["default"] is not known[k].default
     }
-    added["adaptive_defaults"] = {
-        k: x for k, x in settings_type.adaptive_defaults.items() if k not in own_defaults
+    added["recipes"] = {
+        name: {k: x for k, x in recipe.items() if k not in own_defaults}
+        for name, recipe in settings_type.recipes.items()
     }
     extended: Any = type("Settings", (settings_type,), added | {"__annotations__": annotations})
     return typing.cast(SettingsType, extended)

@@ -9,7 +9,7 @@ from kerasrl.checkpoints.dataset import require_apart, require_as_recorded, sett
 from kerasrl.config import stored as stored_settings
 from kerasrl.config.addresses import remote_address
 from kerasrl.config.environment import EnvSettings
-from kerasrl.config.files import presets_of, read_config
+from kerasrl.config.files import preset_named, presets_of, read_config
 from kerasrl.config.layers import Layer, normalized_key, read_layer, read_with_variants, subset
 from kerasrl.config.run import RunSettings, StorageSettings
 from kerasrl.config.setting import flag
@@ -83,7 +83,7 @@ class Request:
         arguments: Mapping[str, Any],
     ) -> None:
         self.agent, self._env = agent, None if isinstance(env, str | os.PathLike) else env
-        self.preset = config if isinstance(config, str) and config in presets_of(agent) else None
+        self.preset = preset_named(agent, config)
         arguments = {key: value for key, value in arguments.items() if value is not None}
         if env is not self._env:
             arguments["env"] = env
@@ -196,9 +196,7 @@ class Request:
             **resumed | written | env_factory.settings.values(),
             spec=env_factory.spec,
             can_copy_env=env_factory.can_copy,
-            is_adaptive=not (
-                stored or self.preset or self._is_stored_config or env_factory.is_emulator
-            ),
+            recipe="" if stored or self.preset or self._is_stored_config else env_factory.recipe,
             version=version,
             given=self.given,
             from_file=from_file.keys() - self.given.keys() - resumed.keys(),

@@ -190,7 +190,7 @@ class Run:
             loggers["wandb"] = self._store.wandb_logger()
         if not self.settings.quiet:
             kind = NotebookLogger if is_in_notebook() else ConsoleLogger
-            loggers["console"] = kind(self.settings.progress_metrics)
+            loggers["console"] = kind(self.settings.progress_metrics, self.env_factory.reference_scores)
         self._clock_zero = time.monotonic() - self.progress.seconds
         for logger in loggers.values():
             logger.on_start(self.progress)
@@ -350,7 +350,7 @@ class Run:
 
     def _evaluate(self, *, last: bool) -> None:
         progress, signals = self.progress, self._signals
-        if signals.received or not is_evaluation_due(self.settings.eval_freq, progress, last=last):
+        if signals.received or not is_evaluation_due(self.settings, progress, last=last):
             return
         try:
             result = evaluate(self._experiment, progress, lambda: bool(signals.received))

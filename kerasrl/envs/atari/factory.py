@@ -11,6 +11,7 @@ from kerasrl.config.layers import Layer
 from kerasrl.config.setting import flag
 from kerasrl.envs.atari.ale import AleBackend
 from kerasrl.envs.atari.console import cartridge_of
+from kerasrl.envs.atari.human_scores import reference_scores
 from kerasrl.envs.atari.levels import split_levels
 from kerasrl.envs.atari.names import GameName, title_of
 from kerasrl.envs.atari.vector import AleVectorBackend
@@ -83,6 +84,10 @@ class AtariFactory(EnvFactory):
             terminal_on_life_loss=self.settings.terminal_on_life_loss,
             opening_action=self._opening_action(),
         )
+
+    @property
+    def reference_scores(self) -> tuple[float, float] | None:
+        return None if self.settings.is_variant else reference_scores().get(self.rom)
 
     def held_out(self) -> EnvFactory | None:
         if not self.settings.levels:
