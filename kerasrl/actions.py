@@ -76,14 +76,29 @@ class MultiDiscreteActions:
         ends = np.cumsum(self.sizes).tolist()
         return [slice(end - size, end) for end, size in zip(ends, self.sizes, strict=True)]
 
+    @functools.cached_property
+    def table(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each branch's choices are among the `n` values, and which of those exist.
+
+        Both are [branches, the most choices], so that all branches are computed by one op.
+        """
+        choices, sizes = np.arange(max(self.sizes)), np.array(self.sizes)[:, None]
+        places = np.cumsum(sizes, axis=0) - sizes + np.minimum(choices, sizes - 1)
+        return places.astype(np.int32), choices < sizes
+
+    def by_branch(self, values: np.ndarray, filling: Any) -> np.ndarray:
+        """Returns [..., n] as [..., branches, the most choices]."""
+        places, exists = self.table
+        return np.where(exists, values[..., places], filling)
+
     def sample(self, rng: np.random.Generator, *batch_shape: int) -> np.ndarray:
         return rng.integers(self.sizes, size=(*batch_shape, *self.shape))
 
     def best(self, values: np.ndarray) -> np.ndarray:
-        return np.stack([values[..., branch].argmax(axis=-1) for branch in self.branches], axis=-1)
+        return np.asarray(self.by_branch(values, -np.inf).argmax(axis=-1))
 
     def indices(self, actions: np.ndarray) -> np.ndarray:
-        return np.asarray(actions + np.cumsum(self.sizes) - self.sizes)
+        return np.asarray(actions + self.table[0][:, 0])
 
     def contains(self, actions: np.ndarray) -> bool:
         return bool(actions.dtype.kind in "iu" and ((actions >= 0) & (actions < self.sizes)).all())

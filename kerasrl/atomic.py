@@ -103,9 +103,12 @@ def recover(path: Path) -> None:
         _remove_or_restore(previous, path, partial)
 
 
-def recover_all(folder: Path) -> None:
+def recover_all(folder: Path, *patterns: str) -> None:
+    """Recovers the files with such names. Another that starts like a partial one is not ours."""
     for leftover in list(folder.glob(PARTIAL + "*")):
-        recover(folder / leftover.name.removeprefix(_PREVIOUS).removeprefix(PARTIAL))
+        path = folder / leftover.name.removeprefix(_PREVIOUS).removeprefix(PARTIAL)
+        if any(map(path.match, patterns)):
+            recover(path)
 
 
 def why_unwritable(folder: Path) -> str | None:

@@ -4,6 +4,7 @@ import difflib
 import functools
 import logging
 from collections.abc import Iterable
+from typing import Any
 
 from absl import logging as absl_logging
 
@@ -11,6 +12,8 @@ from kerasrl.redaction import redacted
 
 
 class _RedactedError(Exception):
+    policy: Any = None  # as far as it was trained, if the error ended a run
+
     def __init__(self, *arguments: object) -> None:
         super().__init__(*(redacted(x) if isinstance(x, str) else x for x in arguments))
 
@@ -20,11 +23,15 @@ class InputError(_RedactedError, ValueError):
 
 
 class TrainingError(_RedactedError, RuntimeError):
-    """A run could not go on. Its last checkpoint is intact."""
+    """A run could not go on. Unless it diverged, it is saved, and `policy` is its policy."""
 
 
 class WorkerError(TrainingError):
-    """An environment's worker process raised an error, died or hung. The run can still be saved."""
+    """An environment's worker process raised an error, died or hung."""
+
+
+class DivergedError(TrainingError):
+    """The weights can no longer be trusted, so the last checkpoint stands."""
 
 
 def warn(message: str) -> None:

@@ -37,3 +37,12 @@ def label_of(part: Any) -> str:
     return (
         f"{part.__module__}:{part.__qualname__}" if is_maker(part) else f"<{type(part).__name__}>"
     )
+
+
+def wrappers_of(given: Any) -> tuple[list[Any], list[str] | None]:
+    """Returns the functions of a `wrapper=` that has any, and what stands for it in settings."""
+    wrappers = given if isinstance(given, list | tuple) else [given]
+    if not any(map(callable, wrappers)):
+        return [], given
+    functions = [x if callable(x) else import_name(x, "--wrapper") for x in wrappers]
+    return functions, [label_of(x) if callable(x) else x for x in wrappers]

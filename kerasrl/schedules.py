@@ -8,7 +8,7 @@ import copy
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from kerasrl.errors import InputError, did_you_mean
 
@@ -23,11 +23,28 @@ def periods_between(before: int, after: int, period: int) -> int:
     return after // period - before // period if period else 0
 
 
+class Pace(NamedTuple):
+    """How schedules in percent go on after a run's length has been changed.
+
+    At `step` they stood at `position` of a run of `length`. What was left of them is spread over
+    the steps that are left.
+    """
+
+    step: int
+    position: float
+    length: int
+
+    def position_at(self, step: float, num_steps: int) -> float:
+        share = min(max(step - self.step, 0) / max(num_steps - self.step, 1), 1)
+        return self.position + share * (self.length - self.position)
+
+
 class Schedule(abc.ABC):
     """A value for each step. It has no state, so it resumes with the step count."""
 
     kind: ClassVar[str]
     _num_steps: int | None = None
+    _pace: Pace | None = None
 
     @abc.abstractmethod
     def value(self, step: float, num_steps: int | None = None) -> float:
@@ -39,16 +56,29 @@ class Schedule(abc.ABC):
 
     def to_setting(self) -> Any:
         """Returns the schedule as it is written in a config file."""
-        return {"kind": self.kind} | {k: x for k, x in vars(self).items() if k != "_num_steps"}
+        return {"kind": self.kind} | {k: x for k, x in vars(self).items() if not k.startswith("_")}
 
-    def over(self, num_steps: int) -> Self:
+    def moments(self) -> list[Moment]:
+        """Returns the step counts and percentages that it is written in."""
+        return []
+
+    def over(self, num_steps: int, pace: Pace | None = None) -> Self:
         """Returns a copy whose percentages, when it is called, are of a run of `num_steps`."""
         bound = copy.copy(self)
-        bound._num_steps = num_steps
+        bound._num_steps, bound._pace = num_steps, None
+        if pace and {type(moment) for moment in self.moments() if moment} != {str}:
+            bound._num_steps = pace.length  # its step counts stay, and the rest with them
+        elif pace and self.value(pace.position, pace.length) == 0:
+            # A rate that has run down to 0 would learn nothing in the added steps.
+            bound._pace = pace._replace(position=min(pace.position, 0.95 * pace.length))
+        else:
+            bound._pace = pace
         return bound
 
     def __call__(self, step: float) -> float:
         """Returns the value at `step`. A schedule in a run's settings knows the run's length."""
+        if self._pace and self._num_steps:
+            return self.value(self._pace.position_at(step, self._num_steps), self._pace.length)
         return self.value(step, self._num_steps)
 
 
@@ -97,6 +127,9 @@ class LinearSchedule(Schedule):
     def extremes(self) -> list[float]:
         return [self.start, self.end]
 
+    def moments(self) -> list[Moment]:
+        return [self.duration]
+
     def __str__(self) -> str:
         return f"0:{self.start:g},{self.duration}:{self.end:g}"
 
@@ -124,6 +157,9 @@ class ExponentialSchedule(Schedule):
 
     def extremes(self) -> list[float]:
         return [self.start, self.end]
+
+    def moments(self) -> list[Moment]:
+        return [self.delay, self.time_constant]
 
 
 @dataclasses.dataclass(init=False)
@@ -165,6 +201,14 @@ class PiecewiseSchedule(Schedule):
     def extremes(self) -> list[float]:
         outside = [] if self.outside_value is None else [self.outside_value]
         return [value for _, value in self.endpoints] + outside
+
+    def moments(self) -> list[Moment]:
+        return [moment for moment, _ in self.endpoints]
+
+    def __str__(self) -> str:
+        moments = [x if isinstance(x, str) else f"{x:.12g}" for x in self.moments()]
+        pairs = zip(moments, self.extremes(), strict=False)
+        return ",".join(f"{moment}:{value:g}" for moment, value in pairs)
 
 
 _KINDS: dict[str, Any] = {

@@ -1,9 +1,7 @@
 """Independent random streams, each named, from a run's one seed."""
 
-import contextlib
 import random
 import zlib
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,12 +17,31 @@ def draw_seed(rng: np.random.Generator) -> int:
     return int(rng.integers(1, 2**31 - 1))
 
 
-@contextlib.contextmanager
-def seeded_python_random(rng: np.random.Generator) -> Iterator[None]:
-    """Seeds Python's `random` for a block. Keras draws the seeds of unseeded layers from it."""
-    users_state = random.getstate()
-    random.seed(draw_seed(rng))
-    try:
-        yield
-    finally:
-        random.setstate(users_state)
+class GlobalStreams:
+    """Takes the place of `random` and `np.random` inside each `with`, and goes on where it left.
+
+    Many environments draw from those, as Keras does for the seeds of unseeded layers. The user's
+    own streams are put back afterwards.
+    """
+
+    def __init__(self, seed: int = 0) -> None:
+        self._python = random.getstate()
+        self._numpy: np.random.BitGenerator = np.random.MT19937(0)
+        self.seed(seed)
+
+    def seed(self, seed: int) -> None:
+        with self:
+            random.seed(seed)
+            np.random.seed(seed)
+
+    def __enter__(self) -> None:
+        self._swap()
+
+    def __exit__(self, *error: object) -> None:
+        self._swap()
+
+    def _swap(self) -> None:
+        python, numpy = random.getstate(), np.random.get_bit_generator()  # type: ignore[attr-defined]
+        random.setstate(self._python)
+        np.random.set_bit_generator(self._numpy)  # type: ignore[attr-defined]
+        self._python, self._numpy = python, numpy

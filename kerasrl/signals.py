@@ -17,6 +17,7 @@ class StopSignals:
 
     def __init__(self) -> None:
         self.received: int | None = None
+        self.is_forced = False
         self._received_at = 0.0
         self._previous: dict[int, Any] = {}
 
@@ -39,12 +40,17 @@ class StopSignals:
         elif (
             number == signal.SIGINT and time.monotonic() - self._received_at > SAME_REQUEST_SECONDS
         ):
+            self.is_forced = True
             stop_for(number)
 
 
 def stop_for(number: int) -> NoReturn:
     """Raises the exception that stands for a signal."""
-    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+    raise exception_for(number)
+
+
+def exception_for(number: int) -> BaseException:
+    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
 
 
 def exit_status(error: BaseException | None, signal_received: int | None = None) -> int:

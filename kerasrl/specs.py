@@ -30,6 +30,7 @@ class EnvSpec:
         states: The values that a discrete observation can have.
         categories: The values that each number of a MultiDiscrete observation can have.
         fields: A record's fields, each with its name in an export.
+        brightest: The largest value that the pixels of an image of bytes can have.
         path: For a field, the keys and places that lead to it in the environment's observation.
     """
 
@@ -42,6 +43,7 @@ class EnvSpec:
     categories: tuple[range, ...] = ()
     fields: tuple[tuple[str, "EnvSpec"], ...] = ()
     path: tuple[str | int, ...] = ()
+    brightest: int = 255
 
     @property
     def inputs(self) -> dict[str, "EnvSpec"]:
@@ -51,6 +53,10 @@ class EnvSpec:
     @functools.cached_property
     def has_mask(self) -> bool:
         return MASK in dict(self.fields)
+
+    @property
+    def is_byte_image(self) -> bool:
+        return self.kind == "image" and self.dtype == "uint8"
 
     @property
     def smallest_image_side(self) -> int:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from kerasrl.config.addresses import Address
@@ -42,12 +41,11 @@ class Storage:
     def __str__(self) -> str:
         return str(self._address)
 
-    def fetch(self, relative: str, target: Path) -> bool:
-        """Downloads one file, and returns whether it was there."""
+    def read(self, relative: str) -> bytes | None:
+        """Returns a file's contents, or None if it is not there."""
         with self._connection() as storage, contextlib.suppress(FileNotFoundError):
-            target.write_bytes(storage.cat_file(f"{self._address.path}/{relative}"))
-            return True
-        return False
+            return bytes(storage.cat_file(f"{self._address.path}/{relative}"))
+        return None
 
     @contextlib.contextmanager
     def _connection(self) -> Iterator[Any]:
@@ -82,7 +80,18 @@ def _connect(address: Address) -> Any:
         options["config_kwargs"] = {"retries": {"max_attempts": 1}}
     if address.endpoint:
         options["endpoint_url"] = address.endpoint
+    if address.protocol == "gs":
+        return _google_storage(address, options)
     return fsspec.filesystem(address.protocol, **options)
+
+
+def _google_storage(address: Address, options: dict[str, Any]) -> Any:
+    # The class that fsspec would choose also calls Google's own servers, whatever the endpoint.
+    from gcsfs.core import GCSFileSystem
+
+    if address.endpoint:  # another server gets only a key that the user has named
+        options["token"] = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS", "anon")
+    return GCSFileSystem(**options)
 
 
 def _azure_options(address: Address) -> dict[str, Any]:

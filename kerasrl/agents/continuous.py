@@ -18,7 +18,6 @@ from kerasrl.envs.batched import TimeStep
 from kerasrl.networks.actor_and_critics import ActorAndCritics
 from kerasrl.networks.builder import NetworkBuilder
 from kerasrl.networks.network import Network
-from kerasrl.networks.value_scale import ValueScale
 from kerasrl.policy.policy import Policy
 from kerasrl.replay.uniform import Batch
 from kerasrl.schedules import Schedule
@@ -28,6 +27,7 @@ from kerasrl.training.run import Run
 
 Metrics = dict[str, tf.Tensor]
 ADAM_EPSILON = 1e-8
+LARGEST_RETURN = 100.0  # in units of normalized values
 # From this many multiplications in a pass of the critics, it pays to run the networks' ops side by
 # side on several threads, which XLA does not do.
 SIDE_BY_SIDE_PRODUCTS = 10_000_000
@@ -39,7 +39,6 @@ class ContinuousLearner(Stateful, abc.ABC):
     Noise is drawn in NumPy, as [2, B, action size]: for the targets, and for the actor's loss.
     """
 
-    value_range = 100.0
     policy_delay = 1
 
     def __init__(
@@ -50,6 +49,7 @@ class ContinuousLearner(Stateful, abc.ABC):
         tau: float,
     ) -> None:
         self.network, self.rng, self.updates = network, rng, 0
+        network.value_scale.use(LARGEST_RETURN)
         self.target = copies_of(network.critic_weights, "target")
         self.actor_adam = Adam(network.actor_weights, ADAM_EPSILON)
         self.critic_adam = Adam(network.critic_weights, ADAM_EPSILON)
@@ -59,10 +59,6 @@ class ContinuousLearner(Stateful, abc.ABC):
     @property
     def model(self) -> Network:
         return self.network.torso
-
-    @property
-    def value_scale(self) -> ValueScale:
-        return self.network.value_scale
 
     @abc.abstractmethod
     def next_values(self, observations: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
@@ -105,7 +101,7 @@ class ContinuousLearner(Stateful, abc.ABC):
         batch, (noise, learning_rate) = Batch(*inputs[:-2]), inputs[-2:]
         network, weights = self.network, self.network.critic_weights
         next_values = self.next_values(batch.next_observations, noise[0])
-        targets = self.value_scale.inverse(batch.returns) + batch.discounts * next_values
+        targets = network.value_scale.inverse(batch.returns) + batch.discounts * next_values
         with tf.GradientTape() as tape:
             with self.model.recording_penalties() as penalties:
                 features = network.features(batch.observations, weights)
@@ -117,7 +113,7 @@ class ContinuousLearner(Stateful, abc.ABC):
             tape.gradient(loss, weights, unconnected_gradients="zero"), learning_rate
         )
         self.model.constrain(weights)
-        metrics = {"critic_loss": loss, "mean_q": self.value_scale(tf.reduce_mean(q_tm1))}
+        metrics = {"critic_loss": loss, "mean_q": network.value_scale(tf.reduce_mean(q_tm1))}
         if with_actor:
             metrics |= self.update_actor(features, noise[1], learning_rate)
             move_towards(self.target, weights, self._tau)

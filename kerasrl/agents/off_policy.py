@@ -9,9 +9,7 @@ from kerasrl.checkpoints.dataset import read_replay
 from kerasrl.config.off_policy import OffPolicySettings
 from kerasrl.envs.batched import TimeStep
 from kerasrl.networks.network import Network
-from kerasrl.networks.normalizer import Normalizer
 from kerasrl.networks.rank import RANK_BATCH, ranks_of
-from kerasrl.networks.value_scale import ValueScale
 from kerasrl.policy.policy import Policy
 from kerasrl.replay.prioritized import PrioritizedReplayBuffer
 from kerasrl.replay.single_env import SingleEnvReplayBuffer
@@ -20,9 +18,6 @@ from kerasrl.schedules import periods_between
 from kerasrl.seeding import generator
 from kerasrl.state import State, Stateful
 from kerasrl.training.run import Run
-
-EARLY_STEPS, PUBLISH_PERIOD = 1_000, 200
-OBSERVE_PERIOD = 13  # a prime, so that it does not keep time with the environment
 
 
 class Update(NamedTuple):
@@ -34,14 +29,9 @@ class Update(NamedTuple):
 
 
 class Learner(Protocol):
-    value_range: float  # what the largest return is, once rewards are normalized
-
     @property
     def model(self) -> Network:
         """The network that takes the observations."""
-
-    @property
-    def value_scale(self) -> ValueScale: ...
 
     def update(self, batch: Batch, slots: np.ndarray, step: int) -> Update | None:
         """Takes one gradient step. The result may be that of the step before."""
@@ -80,11 +70,10 @@ def train_online(
 ) -> None:
     envs, replay = run.make_envs(), make_replay(settings)
     replay.begin(envs.observations)
-    normalizer = Normalizer(learner.model, learner.value_scale, settings.gamma, learner.value_range)
-    own = {"normalizer": normalizer} if normalizer.is_active else {}
-    sent = Sent()  # so that a run whose worker fails in mid-step is saved, and resumes exactly
+    run.scaler.before_change += [learner.wait, learner.model.note_change]
+    sent = Sent()  # so that a run whose environment fails in mid-step resumes exactly
     parts = {"envs": envs, "replay": replay, "learner": learner, "explorer": explorer, "sent": sent}
-    run.start(policy, **parts, **own)
+    run.start(policy, **parts)
     if envs.restarted:
         replay.begin(envs.observations)
         sent.actions = None
@@ -102,8 +91,6 @@ def train_online(
             envs.send(actions)
         time_step, metrics, sent.actions = envs.receive(), sent.metrics, None
         replay.add(actions, time_step)
-        if own:
-            normalize(normalizer, learner, time_step, before, after)
         metrics |= (explorer.observe(time_step, before) or {}) | replay.metrics()
         run.report(envs.num_envs, time_step.episodes, metrics)
 
@@ -117,36 +104,13 @@ def train_offline(
     """
     data = run.saved_state("replay") or read_replay(str(settings.offline), run.spec)
     replay, steps = make_replay(settings, data), settings.learning_freq
-    learner, policy = build(
-        examples := replay.sample_observations(RANK_BATCH, run.rng("calibration"))
-    )
-    normalizer = Normalizer(learner.model, learner.value_scale, settings.gamma, learner.value_range)
-    if normalizer.is_active and not run.saved_state("normalizer"):
-        normalizer.observe(examples)
-        for rewards, terminals in replay.rewards_in_order():
-            normalizer.observe_rewards(rewards, terminals)
-        normalizer.publish()
-    own = {"normalizer": normalizer} if normalizer.is_active else {}
-    run.start(policy, replay=replay, learner=learner, **own)
+    learner, policy = build(replay.sample_observations(RANK_BATCH, run.rng("calibration")))
+    run.start(policy, replay=replay, learner=learner)
     run.say(f"Learning offline from {len(replay):,} transitions of {settings.offline}")
 
     while run.continues():
         metrics = learn_from(replay, learner, settings, run.step, run.step + steps)
         run.report(steps, [], metrics | replay.metrics())
-
-
-def normalize(
-    normalizer: Normalizer, learner: Learner, time_step: TimeStep, before: int, after: int
-) -> None:
-    """Updates the statistics: at every step at first, and later only as often as they change."""
-    normalizer.observe_rewards(time_step.rewards, time_step.terminals)
-    is_early = before < EARLY_STEPS
-    if is_early or periods_between(before, after, OBSERVE_PERIOD):
-        normalizer.observe(time_step.observations)
-    if is_early or normalizer.has_new_scale or periods_between(before, after, PUBLISH_PERIOD):
-        learner.wait()
-        normalizer.publish()
-        learner.model.note_change()
 
 
 def learn_from(
@@ -175,14 +139,16 @@ def updates_due(settings: OffPolicySettings, before: int, after: int) -> int:
 def make_replay(settings: OffPolicySettings, data: State | None = None) -> ReplayBuffer:
     """Returns an empty replay buffer, or one that holds `data`, the state of another."""
     capacity, num_envs = settings.replay_buffer_size, settings.num_envs
+    compress = settings.compress_replay
     if data:
+        compress = isinstance(data["frames"], dict)  # it stays as it came
         capacity, num_envs = ReplayBuffer.dimensions_for(data, settings.spec, settings.multi_step)
     shape = (capacity, settings.spec, num_envs, generator(settings.seed, "replay"))
     options: dict[str, Any] = {
         "n_step": settings.multi_step,
         "gamma": settings.gamma,
         "keep_levels": "levels" in data if data else settings.levels,
-        "compress": settings.compress_replay,
+        "compress": compress,
     }
     if settings.prioritized:
         options |= {"alpha": settings.prioritized_alpha, "epsilon": settings.prioritized_eps}

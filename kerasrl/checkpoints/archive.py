@@ -15,7 +15,7 @@ from kerasrl.errors import InputError
 from kerasrl.machine import Memory
 from kerasrl.state import State
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST, TREE, ARRAYS = "manifest.json", "state.json", "arrays.zst"
 FILES = (ARRAYS, TREE, MANIFEST)  # in the order of writing
 _CHUNK = 4 << 20

@@ -9,6 +9,7 @@ from pathlib import Path
 from kerasrl import atomic
 from kerasrl.checkpoints import archive
 from kerasrl.checkpoints.archive import DamagedError, Manifest
+from kerasrl.checkpoints.lease import Lease
 from kerasrl.checkpoints.remote import Remote
 from kerasrl.config.addresses import Address
 from kerasrl.errors import InputError, warn
@@ -24,11 +25,14 @@ class CheckpointManager:
         run_id: Tells this run's remote copy from another run's.
         resumed_from: The manifest of the checkpoint that was loaded, if one was.
         loaded: Its state, until the run has restored that.
+        damaged: The names of newer ones that could not be loaded.
         keep: How many of the newest checkpoints are kept.
     """
 
     def __init__(self, save_dir: str, address: Address | None) -> None:
         self.folder, self.remote = RunFolder(save_dir), Remote(address) if address else None
+        self.lease = Lease(self.remote) if self.remote else None
+        self.damaged: list[str] = []
         self.run_id, self.keep = uuid.uuid4().hex, 2
         self.resumed_from: Manifest | None = None
         self.loaded: State | None = None
@@ -60,7 +64,7 @@ class CheckpointManager:
 
     def load(self) -> None:
         """Loads the newest whole checkpoint, unless there has never been one."""
-        damaged = []
+        damaged = self.damaged
         for name, remote_manifest in self._found:
             try:
                 self._load(name, remote_manifest)
@@ -105,9 +109,10 @@ class CheckpointManager:
             self.prune()
 
     def _remote_manifests(self, *, has_local: bool) -> dict[str, bytes]:
-        if not self.remote:
+        if not (self.remote and self.lease):
             return {}
         try:
+            self.lease.require_free()
             manifests = self.remote.manifests()
             if not manifests:
                 self.remote.require_no_foreign_files(self.folder)

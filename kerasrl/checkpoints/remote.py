@@ -66,8 +66,8 @@ class Remote(Storage):
             present = self._checkpoint_names(storage)
             if name in present:
                 self._remove(storage, name)
-            self._put_first_file(storage, directory / archive.TREE, f"{target}/{archive.TREE}")
-            storage.put_file(str(directory / archive.ARRAYS), f"{target}/{archive.ARRAYS}")
+            for file in (archive.TREE, archive.ARRAYS):
+                storage.put_file(str(directory / file), f"{target}/{file}")
             storage.pipe_file(f"{target}/{archive.MANIFEST}", manifest)
             for other in present:
                 if other < name and other not in kept:
@@ -77,19 +77,29 @@ class Remote(Storage):
         with self._connection() as storage:
             storage.pipe_file(f"{self._address.path}/{relative}", data)
 
-    def _put_first_file(self, storage: Any, file: Path, target: str) -> None:
+    def upload_first_file(self, relative: str, data: bytes) -> None:
         """Uploads a file, and creates the bucket if need be.
 
         Only a write shows that the bucket is missing: credentials for a prefix cannot see it.
         """
-        data = file.read_bytes()
-        try:
-            storage.pipe_file(target, data)
-        except Exception as error:
-            if not isinstance(error, FileNotFoundError) and "ContainerNotFound" not in str(error):
-                raise
-            storage.mkdir(self._address.path.split("/")[0])
-            storage.pipe_file(target, data)
+        target = f"{self._address.path}/{relative}"
+        with self._connection() as storage:
+            try:
+                storage.pipe_file(target, data)
+            except Exception as error:
+                if not (isinstance(error, FileNotFoundError) or "ContainerNotFound" in str(error)):
+                    raise
+                storage.mkdir(self._address.path.split("/")[0], **self._place_of_bucket(storage))
+                storage.pipe_file(target, data)
+
+    def remove_file(self, relative: str) -> None:
+        with self._connection() as storage, contextlib.suppress(FileNotFoundError):
+            storage.rm_file(f"{self._address.path}/{relative}")
+
+    def _place_of_bucket(self, storage: Any) -> dict[str, str]:
+        """S3 must be told the client's region, and refuses to be told us-east-1."""
+        region = storage.s3.meta.region_name if self._address.protocol == "s3" else None
+        return {} if region in (None, "us-east-1", "aws-global") else {"region_name": str(region)}
 
     def _checkpoint_names(self, storage: Any) -> list[str]:
         return list(filter(is_checkpoint_name, self._names_in(storage, self._checkpoints)))

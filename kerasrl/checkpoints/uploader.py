@@ -17,7 +17,8 @@ class Uploader:
 
     def __init__(self, remote: Remote, checkpoints: CheckpointManager) -> None:
         self._remote, self._folder = remote, checkpoints.folder
-        self._checkpoints = checkpoints
+        assert checkpoints.lease
+        self._checkpoints, self._lease = checkpoints, checkpoints.lease
         self._wake = threading.Condition()
         self._is_behind = True
         self._tries_left: int | None = None  # unlimited until the run ends
@@ -41,6 +42,7 @@ class Uploader:
                     f"The copy in {self._remote} is out of date. The run is saved in "
                     f"{self._folder}; run the same command again to upload it."
                 )
+        self._lease.release()
 
     def _work(self) -> None:
         pause = 0.0
@@ -74,7 +76,11 @@ class Uploader:
             raise RemoteError(f"{self._remote} holds another run, which is left as it is.")
         if not there:
             self._remote.require_no_foreign_files(self._folder)
+        self._lease.renew()
         with self._checkpoints.holding_newest() as newest:
+            whole = there.keys() - {*self._checkpoints.damaged}
+            if newest and (latest := max(whole, default="")) > newest.name:
+                raise RemoteError(f"{self._remote} has gone on to {latest}, and is left as it is.")
             if newest and there.get(newest.name) != (newest / archive.MANIFEST).read_bytes():
                 self._remote.upload_checkpoint(newest, self._checkpoints.keep)
         for path in self._folder.results():

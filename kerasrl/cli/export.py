@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     checked_format(Path(args.out).expanduser(), args.format)
-    policy = load(args.run, args.model, remote_endpoint=args.remote_endpoint)
+    policy = load(args.run, args.model, remote_endpoint=args.remote_endpoint, network=args.network)
     try:
         policy.export(args.out, args.format)
     except (NotADirectoryError, FileExistsError, FileNotFoundError, PermissionError) as error:

@@ -2,19 +2,25 @@
 
 import argparse
 import atexit
+import contextlib
 import gc
+import re
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+import setproctitle
 from absl import app, flags
 
 import kerasrl
 from kerasrl.cli import evaluate, export, presets, record, report, sweep, train, tune, watch
 from kerasrl.cli.flags import Parser
+from kerasrl.config.environment import EnvSettings
+from kerasrl.config.layers import read_layer
 from kerasrl.console import expendable_stderr, say
 from kerasrl.errors import InputError, TrainingError, show_warnings
+from kerasrl.redaction import redacted
 from kerasrl.signals import stop_for
 
 COMMANDS = (train, watch, evaluate, record, export, sweep, tune, report, presets)
@@ -23,6 +29,7 @@ COMMANDS = (train, watch, evaluate, record, export, sweep, tune, report, presets
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, lambda number, frame: stop_for(number))
     words = ["kerasrl", *(sys.argv[1:] if argv is None else argv)]
+    _hide_secrets_from_process_list(words)
     with expendable_stderr():
         try:
             app.run(_run, words, flags_parser=_parse)
@@ -48,6 +55,15 @@ def make_parser(words: Sequence[str] = ()) -> Parser:
         else:
             command.add_arguments(subparser)
     return parser
+
+
+def _hide_secrets_from_process_list(words: Sequence[str]) -> None:
+    """Every user of a machine can read a command line for as long as it runs."""
+    for word in words:
+        with contextlib.suppress(InputError):  # reading a KEY=VALUE tells `redacted` its secrets
+            read_layer(EnvSettings, {"env_kwargs": re.sub(r"^--env.kwargs=", "", word)})
+    if (shown := list(map(redacted, sys.orig_argv))) != sys.orig_argv:
+        setproctitle.setproctitle(" ".join(shown))
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:

@@ -84,6 +84,7 @@ class Player(NamedTuple):
     settings: Any
     env_factory: "EnvFactory"
     file: ModelFile
+    network: str | None
 
     def load_policy(self) -> "Policy":
         start_tensorflow(self.settings.threads)
@@ -91,7 +92,7 @@ class Player(NamedTuple):
         from kerasrl.compute.graphs import xla_allowed
 
         with xla_allowed(self.settings.xla):
-            return load_file(self.file)
+            return load_file(self.file, self.network)
 
     def choices(self) -> dict[str, Any]:
         """Returns how `play` is to choose actions."""
@@ -117,6 +118,11 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         "--remote-endpoint", metavar="URL", help="A storage server other than the provider's."
     )
     parser.add_argument(
+        "--network",
+        metavar="MODULE:NAME",
+        help="The run's own torso, if that has a Lambda or layers that Keras does not know.",
+    )
+    parser.add_argument(
         "--model",
         choices=MODELS,
         help="Which of the run's models. Default: final, or best while there is no final one.",
@@ -134,4 +140,4 @@ def open_player(args: argparse.Namespace, settings_type: type[PlaySettings]) -> 
     stored = {name: info[name] for name in ("eval_epsilon", "eval_sample")}
     facts = {"is_atari": env_factory.settings.is_atari, "has_logits": can_sample(info)}
     settings = read_settings(args, settings_type, **stored, **facts)
-    return Player(settings, env_factory, file)
+    return Player(settings, env_factory, file, args.network)

@@ -2,19 +2,26 @@
 
 import argparse
 import datetime
+import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from kerasrl.agents.agent import Agent
 from kerasrl.agents.registry import AGENTS, find_agent
 from kerasrl.cli.flags import add_settings, given_settings
+from kerasrl.config.files import read_table
 from kerasrl.config.run import RunSettings
 from kerasrl.config.setting import flag
 from kerasrl.config.settings import settings_of
-from kerasrl.console import counted, expendable_output, format_score
+from kerasrl.config.stored import differences, to_json
+from kerasrl.console import counted, expendable_output, format_score, say
 from kerasrl.errors import InputError
+from kerasrl.runs.folder import RunFolder
+from kerasrl.runs.status import read_status
+from kerasrl.training.request import Request
 
 
 def add_arguments(parser: argparse.ArgumentParser, words: Sequence[str] = ()) -> None:
@@ -25,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser, words: Sequence[str] = ()) ->
     chosen = words[0] if words else ""
     own = {chosen: find_agent(chosen)} if ":" in chosen else {}
     for name, agent in (AGENTS | own).items():
-        settings_type = _settings_type(agent, words[1:]) if name == chosen else agent.settings_type
+        request = _request_for_parts(agent, words[1:]) if name == chosen else None
+        settings_type = request.settings_type if request else agent.settings_type
         labels = "".join(f" [{label}]" for _, label in settings_type.positional)
         trainer = agents.add_parser(
             name,
@@ -35,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser, words: Sequence[str] = ()) ->
             description=f"Train by {agent.summary}. Flags beat the config, which beats the "
             "defaults. A SCHEDULE is a number, or step:value points such as 0:1,10%:0.05.",
         )
-        trainer.set_defaults(agent=agent, settings_type=settings_type)
+        trainer.set_defaults(agent=agent, settings_type=settings_type, request=request)
         trainer.add_argument(
             "--config",
             metavar="PRESET_OR_FILE",
@@ -46,26 +54,32 @@ def add_arguments(parser: argparse.ArgumentParser, words: Sequence[str] = ()) ->
         add_settings(trainer, settings_type)
 
 
-def _settings_type(agent: Agent, words: Sequence[str]) -> type[RunSettings]:
-    """Returns the agent's settings, with those of the parts that the flags or the config name."""
+def _request_for_parts(agent: Agent, words: Sequence[str]) -> Request:
+    """Reads the config, and the parts that it or the flags name, whose settings are flags too."""
     scanner = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in ("config", *(k for k, x in settings_of(agent.settings_type).items() if x.part)):
+    with_code = (name for name, x in settings_of(agent.settings_type).items() if x.part)
+    for name in ("config", "device", "threads", *with_code):
         scanner.add_argument(flag(name), nargs="?")
     parts = vars(scanner.parse_known_args(words)[0])
-    return agent.request(None, parts.pop("config"), parts).settings_type
+    return agent.request(None, parts.pop("config"), parts)
 
 
 @expendable_output()
 def run(args: argparse.Namespace) -> None:
-    agent, given = args.agent, given_settings(args, args.settings_type)
+    agent: Agent = args.agent
+    given = given_settings(args, args.settings_type)
     for name, label in args.settings_type.positional:
         if (value := getattr(args, label)) is not None and given.setdefault(name, value) != value:
             raise InputError(f"{label} and {flag(name)} differ. Give one of them.")
-    written = args.settings_type(**agent.request(None, args.config, given).as_written())
-    folder = (
-        written.save_dir or os.environ.get("OPENAI_LOGDIR") or _new_folder(agent.name, written.env)
-    )
-    progress = agent.launch(agent.request(None, args.config, given | {"save_dir": folder}))
+    config = args.request.config
+    written = args.settings_type(**agent.request(None, config, given).as_written())
+
+    def request_in(folder: str) -> Request:
+        return agent.request(None, config, given | {"save_dir": folder})
+
+    folder = written.save_dir or os.environ.get("OPENAI_LOGDIR")
+    folder = folder or _folder_under_runs(agent.name, written.env, request_in)
+    progress = agent.launch(request_in(folder))
     print(f"Trained for {progress.step:,} steps in {progress.seconds:,.0f} s.")
     if evaluation := progress.evaluation:
         games = counted(len(evaluation.scores), "evaluation game")
@@ -76,8 +90,27 @@ def run(args: argparse.Namespace) -> None:
     print(f"Run folder: {folder}", flush=True)
 
 
-def _new_folder(agent: str, env: str) -> str:
-    game = re.sub(r"[^\w.-]+", "-", Path(env).name).lower()
-    stem = Path("runs", f"{agent}-{game}-{datetime.datetime.now().astimezone():%Y%m%d-%H%M%S}")
+def _folder_under_runs(agent: str, env: str, request_in: Callable[[str], Request]) -> str:
+    """Returns the newest unfinished run of the same command, or else a new folder."""
+    stem = f"{agent}-" + re.sub(r"[^\w.-]+", "-", Path(env).name).lower()
     # The process id keeps apart runs that are started in the same second.
-    return f"{stem}-{os.getpid()}"
+    new = Path("runs", f"{stem}-{datetime.datetime.now().astimezone():%Y%m%d-%H%M%S}-{os.getpid()}")
+    wanted = functools.cache(lambda: request_in(str(new)).resolve().settings)
+    for path in sorted(Path("runs").glob(f"{stem}-*"), reverse=True):
+        folder = RunFolder(path, to_write=False)
+        if not (status := read_status(folder.status)) or status.is_finished:
+            continue
+        is_same = folder.holds_stored_settings() and _began_as(wanted(), read_table(folder.args))
+        if is_same and not folder.is_in_use():
+            if not wanted().quiet:
+                say(f"{path} is unfinished and has these settings. --no-load-on-start starts anew.")
+            return str(path)
+    return str(new)
+
+
+def _began_as(settings: RunSettings, stored: Mapping[str, Any]) -> bool:
+    """The number of cores may differ, as it does from one machine to the next."""
+    others = differences(settings, stored).keys() - {"threads", "threads_per_op"}
+    now = to_json(settings)
+    has_same_copy = all(now[name] == stored[name] for name in ("remote", "save_azure_container"))
+    return settings.load_on_start and has_same_copy and not others

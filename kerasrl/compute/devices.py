@@ -1,8 +1,13 @@
 """Which device TensorFlow computes on, and why a GPU goes unused."""
 
+import contextlib
+import contextvars
 import ctypes
+from collections.abc import Iterator
 
 from kerasrl.errors import InputError, warn
+
+_CHOSEN = contextvars.ContextVar("chosen_device", default="")
 
 
 def choose_device(device: str) -> None:
@@ -26,10 +31,27 @@ def choose_device(device: str) -> None:
             warn(f"{reason} Running on the CPU, as --device cpu does without this warning.")
 
 
+@contextlib.contextmanager
+def computing_on(device: str) -> Iterator[None]:
+    """Keeps the variables and graphs that are made inside on a device, and hides no other."""
+    import tensorflow as tf
+
+    token = _CHOSEN.set(device)
+    try:
+        with tf.device(device):
+            yield
+    finally:
+        _CHOSEN.reset(token)
+
+
+def chosen_device() -> str:
+    return _CHOSEN.get()
+
+
 def device_name() -> str:
     import tensorflow as tf
 
-    return "GPU" if tf.config.list_logical_devices("GPU") else "CPU"
+    return "GPU" if tf.config.list_logical_devices("GPU") and not chosen_device() else "CPU"
 
 
 def _why_gpu_is_unused() -> str | None:

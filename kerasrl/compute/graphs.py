@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.compute.calls import Call, direct_call
-from kerasrl.compute.devices import device_name
+from kerasrl.compute.devices import chosen_device, device_name
 from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.errors import InputError, reason_of, warn
 
@@ -63,9 +63,18 @@ class Compiled:
     With `xla` the whole graph is compiled, which suits small networks and small batches. If it
     has an op that XLA lacks, it runs as an ordinary graph. With `single_threaded`, the ops of an
     ordinary graph all start from the calling thread, which is quicker if few can run side by side.
+    With `any_batch`, the first axis of its arguments may have any length.
     """
 
-    def __init__(self, function: Function, *, xla: bool, single_threaded: bool = False) -> None:
+    def __init__(
+        self,
+        function: Function,
+        *,
+        xla: bool,
+        single_threaded: bool = False,
+        any_batch: bool = False,
+    ) -> None:
+        self._any_batch, self._device = any_batch, chosen_device()
         self._function, self._single_threaded = function, single_threaded
         self._xla = xla and is_xla_allowed()
         self._call: Call | None = None
@@ -90,12 +99,17 @@ class Compiled:
         function = tf.function(
             _taking_flat(self._function, arguments), jit_compile=self._xla, autograph=False
         )
+        inputs = list(map(tf.convert_to_tensor, _flat(arguments)))
+        if self._any_batch:
+            inputs = [tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in inputs]
         with _set(_TRACING_FOR_XLA, self._xla):
-            graph = function.get_concrete_function(*map(tf.convert_to_tensor, _flat(arguments)))
+            graph = function.get_concrete_function(*inputs)
         is_inline = self._single_threaded and not self._xla and device_name() == "CPU"
         executor = "SINGLE_THREADED_EXECUTOR" if is_inline else ""
         with tf.experimental.function_executor_type(executor):
             self._call, self._outputs = direct_call(graph), graph.structured_outputs
+        if self._device:  # it may be called from another thread, or after the run
+            self._call = _on_device(self._device, self._call)
         try:
             return self._call(_flat(arguments))
         except _XLA_ERRORS:
@@ -113,6 +127,14 @@ class Compiled:
         if type(self._outputs) is tuple and all(map(tf.is_tensor, self._outputs)):
             return tuple(flat)  # the general way takes as long as a small network
         return tf.nest.pack_sequence_as(self._outputs, flat)
+
+
+def _on_device(device: str, call: Call) -> Call:
+    def call_there(arguments: Any) -> list[tf.Tensor]:
+        with tf.device(device):
+            return call(arguments)
+
+    return call_there
 
 
 def as_tensors(argument: Any) -> Any:
@@ -159,8 +181,8 @@ def compiled(function: Function, *, xla: bool = False) -> Function:
         function: Takes tensors by position, and returns None, a tensor or a structure of them.
         xla: Whether to compile it with XLA, which pays for networks without convolutions.
     """
-    xla = xla and is_xla_allowed()
-    graph_for = functools.cache(lambda signature: Compiled(function, xla=xla))
+    context = contextvars.copy_context()  # with the device and whether XLA is allowed
+    graph_for = functools.cache(lambda signature: context.run(Compiled, function, xla=xla))
 
     def call(*arguments: Any) -> Any:
         arrays = [np.asarray(x, np.float32 if type(x) is float else None) for x in arguments]

@@ -21,6 +21,8 @@ _PLAIN: dict[str, Function] = {
     "BiasAdd": np.add,
     "Sub": np.subtract,
     "Mul": np.multiply,
+    "RealDiv": np.divide,
+    "Log": np.log,
     "Neg": np.negative,
     "Minimum": np.minimum,
     "Maximum": np.maximum,

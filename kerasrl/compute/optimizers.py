@@ -107,12 +107,20 @@ class KerasOptimizer(Optimizer):
 
     @default_keras_settings()
     def __init__(
-        self, optimizer: keras.optimizers.Optimizer, weights: Variables, own_rate: bool
+        self,
+        optimizer: keras.optimizers.Optimizer,
+        weights: Variables,
+        originals: Sequence[keras.Variable],
+        own_rate: bool,
     ) -> None:
+        """`originals` are the layers' variables that the first of the `weights` stand for."""
         # Keras wants variables of its own kind, which for some weights do not exist.
         self._mirrors = [keras.Variable(weight.numpy()) for weight in weights]
         self._weights, self._own_rate = weights, own_rate
         self._optimizer = type(optimizer).from_config(optimizer_config(optimizer, own_rate))
+        pairs = zip(self._mirrors, originals, strict=False)
+        undecayed = [mirror for mirror, x in pairs if not optimizer._use_weight_decay(x)]
+        self._optimizer.exclude_from_weight_decay(undecayed)  # which no config holds
         self._optimizer.build(self._mirrors)
         self.variables = [variable.value for variable in self._optimizer.variables]
 

@@ -22,13 +22,17 @@ def start_tensorflow(threads: int | None = None, threads_per_op: int | None = No
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         if platform.machine() in ("x86_64", "AMD64"):  # TensorFlow leaves it off on AMD's
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     with _paused_collector(), contextlib.nullcontext() if verbose else held_back_stderr():
         import keras
         import tensorflow as tf
 
-        tf.config.list_physical_devices()
+        gpus = tf.config.list_physical_devices("GPU")
+    if "TF_FORCE_GPU_ALLOW_GROWTH" not in os.environ:
+        # It is too late if the program has used a GPU, and needless if it has limited one.
+        with contextlib.suppress(RuntimeError, ValueError):
+            for gpu in gpus:
+                tf.config.experimental.set_memory_growth(gpu, True)
     if keras.backend.backend() != "tensorflow":
         raise InputError(
             f"Keras is on its {keras.backend.backend()} backend. Set KERAS_BACKEND=tensorflow."

@@ -8,7 +8,6 @@ from kerasrl.config.environment import ATARI, returns
 from kerasrl.config.network import Initialization
 from kerasrl.config.run import (
     SAVED,
-    NormalizationSettings,
     RankSettings,
     RunSettings,
     evaluation,
@@ -28,7 +27,7 @@ network = group("Network")
 workers = group("Workers", may_change=True, per_call=True)
 
 
-class ActorCriticSettings(NormalizationSettings, RunSettings):
+class ActorCriticSettings(RunSettings):
     action_kinds = ("discrete", "multi_discrete", "continuous")
     initialization: ClassVar[Initialization] = "orthogonal"
     progress_metrics = ("updates", "entropy", "value_loss", "policy_loss")
@@ -132,7 +131,7 @@ def _falling_in_version_1(settings: RunSettings, lr: Schedule) -> Schedule:
 
 class A3CSettings(ActorCriticSettings):
     initialization = "fan_in"
-    cores_setting = "num_envs"
+    cores_setting, plays_in_workers = "num_envs", True
     recipes = {"task": recipes.A3C}
     positional = (("num_envs", "PROCESSES"), ("env", "ROM"))
 

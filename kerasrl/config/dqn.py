@@ -6,7 +6,7 @@ from kerasrl.config import recipes
 from kerasrl.config.network import Initialization
 from kerasrl.config.off_policy import ONLINE, OffPolicySettings
 from kerasrl.config.run import learning
-from kerasrl.config.setting import Need, group
+from kerasrl.config.setting import Need, group, override
 from kerasrl.errors import InputError
 from kerasrl.schedules import Schedule
 
@@ -27,6 +27,10 @@ MANY_OUTPUTS = Need(
 CATEGORICAL = Need(
     "--head categorical, with --nb-atoms above 1 and without --normalize-rewards",
     lambda s: s.head == "categorical" and not s.normalize_rewards,
+)
+FITTED = Need(
+    "--head categorical and --normalize-rewards",
+    lambda s: s.head == "categorical" and s.normalize_rewards,
 )
 QUANTILE = Need(
     "--head quantile or implicit_quantile", lambda s: s.head in ("quantile", "implicit_quantile")
@@ -62,12 +66,27 @@ def _default_vmax(settings: "DQNSettings") -> float:
     return 10.0 if settings.clip_rewards else round(1 / max(1 - settings.gamma, 1e-3), 6)
 
 
+def _normalizes_rewards(s: "DQNSettings") -> bool:
+    """A support is fitted to the returns, unless it is given or they are Atari's clipped ones."""
+    if s.has_own_head or s.was_set("vmin", "vmax"):
+        return False
+    if s.head == "categorical":
+        return not (s.is_emulator and s.clip_rewards)
+    return s.recipe == "task" and not s.clip_rewards
+
+
 class DQNSettings(OffPolicySettings):
     progress_metrics = ("exploration", "temperature", "loss", "max_priority")
     takes_optimizer = True
     action_kinds = ("discrete", "multi_discrete")
     recipes = {"task": recipes.DQN, "pixels": recipes.DQN_PIXELS, "ram": recipes.DQN_RAM}
 
+    normalize_rewards = override(
+        _normalizes_rewards,
+        help="Learn values in a unit that follows the returns. The model gives them in the "
+        "environment's own units. Default: on beyond Atari without a preset, and for a categorical "
+        "head whose support is neither given nor for Atari's clipped rewards.",
+    )
     head: str = heads(
         "categorical",
         "What is predicted for each action; or a Head of your own, as module:name.",
@@ -92,6 +111,14 @@ class DQNSettings(OffPolicySettings):
         _default_vmax,
         "Highest atom of a fixed support. Default: 10 with clipped rewards, else 1 / (1 - gamma).",
         needs=CATEGORICAL,
+    )
+    tail_atoms: int = heads(
+        lambda s: s.nb_atoms // 10,
+        "Of a fitted support, the atoms at each end that reach far beyond ordinary returns. "
+        "Default: a tenth of all.",
+        minimum=0,
+        needs=FITTED,
+        otherwise=0,
     )
     categorical_loss: str = heads(
         "kl",
@@ -233,7 +260,7 @@ class DQNSettings(OffPolicySettings):
     boltzmann: Schedule | None = exploring(
         None,
         "In place of epsilon, sample actions from the softmax of the Q-values at this temperature, "
-        "or a schedule of it.",
+        "or a schedule of it. With --normalize-rewards, 1 is a tenth of an ordinary return.",
         above=0,
         needs=BUILT_IN_EXPLORER,
     )
@@ -271,6 +298,11 @@ class DQNSettings(OffPolicySettings):
             raise InputError(
                 f"--acting-fractions ({self.acting_fractions}) must divide --nb-atoms "
                 f"({self.nb_atoms}), or be 0."
+            )
+        if self.tail_atoms and 2 * self.tail_atoms > self.nb_atoms - 2:
+            raise InputError(
+                f"--tail-atoms ({self.tail_atoms}) must leave at least 2 of --nb-atoms "
+                f"({self.nb_atoms}) between the two tails."
             )
         if self.noisy and self.param_noise:
             raise InputError("--noisy and --param-noise both perturb the weights. Choose one.")

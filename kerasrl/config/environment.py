@@ -1,18 +1,14 @@
 """The settings that say which environment is played, and under which protocol."""
 
-import re
 from typing import Any
 
 from kerasrl.config.setting import Need, group
 from kerasrl.config.settings import Settings
 from kerasrl.config.versions import DEFAULT_EPISODE_STEPS
+from kerasrl.redaction import without_secrets
 
 NUM_LEVELS = 1000
 FRAME_SKIP = 4
-HIDDEN = "<hidden>"
-_SECRET = re.compile(
-    r"password|passwd|secret|credential|token$|(api|access|private)_?key", re.IGNORECASE
-)
 
 setting = group("Environment")
 returns = group("Returns")
@@ -24,13 +20,6 @@ LEVELS = Need("--levels", lambda s: s.levels)
 NO_LEVELS = Need(
     "an Atari game given by name, without --levels", lambda s: s.is_atari and not s.levels
 )
-
-
-def without_secrets(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: HIDDEN if isinstance(value, str) and _SECRET.search(key) else value
-        for key, value in arguments.items()
-    }
 
 
 def _default_episode_steps(settings: "EnvSettings") -> int | None:
@@ -56,9 +45,15 @@ class EnvSettings(Settings):
     action_masks: bool = setting(
         lambda s: False,
         "Never take an action that the environment's mask forbids. Default: on if it has an "
-        "action_masks() method or an action_mask key. A mask in info needs this flag.",
+        "action_masks() method, or an action_mask key in its observation or info.",
         needs=GYMNASIUM,
         otherwise=False,
+    )
+    input_order: tuple[str, ...] | None = setting(
+        None,
+        "The order in which the network takes the parts of a Dict observation. Default: that of "
+        "--init-from, or the space's.",
+        needs=GYMNASIUM,
     )
     log_info: tuple[str, ...] | None = setting(
         None,
@@ -130,7 +125,7 @@ class EnvSettings(Settings):
     max_episode_steps: int | None = setting(
         _default_episode_steps,
         "An episode is cut off here. It takes the place of Gymnasium's TimeLimit. Default: that "
-        f"limit, and at most {DEFAULT_EPISODE_STEPS:_}; for Atari, 108_000 frames.",
+        f"limit, or without one {DEFAULT_EPISODE_STEPS:_}; for Atari, 108_000 frames.",
         minimum=1,
         maximum=500_000_000,
     )

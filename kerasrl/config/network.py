@@ -1,5 +1,7 @@
 """The settings of a network, up to its head."""
 
+import itertools
+import math
 from typing import Any, Literal, NamedTuple
 
 from kerasrl.config.setting import Need, group
@@ -32,6 +34,8 @@ TORSOS = {
     "mlp": Torso([], (256, 128, 64)),
 }
 
+TINY_WEIGHTS = 100_000
+
 CONVOLVES = Need(
     "images and --torso nature, slim, nips, small or compact",
     lambda s: not s.network and bool(TORSOS[s.torso].convolutions),
@@ -49,6 +53,16 @@ def _has_output(torso: str, side: int, padding: str) -> bool:
     for layer in TORSOS[torso].convolutions:
         side = output_side(side, layer.size, layer.stride, padding)
     return side >= 1
+
+
+def _sees_every_cell(torso: str, spec: EnvSpec) -> bool:
+    """Returns whether the windows of valid convolutions end exactly at each image's edges."""
+    sides = [side for x in spec.inputs.values() if x.kind == "image" for side in x.image_size]
+    for _, size, stride in TORSOS[torso].convolutions:
+        if any(side < size or (side - size) % stride for side in sides):
+            return False
+        sides = [output_side(side, size, stride, "valid") for side in sides]
+    return True
 
 
 def _fitting_torso(s: Any, torso: str) -> str:
@@ -77,9 +91,9 @@ class NetworkSettings(SpeedSettings):
         fit=_fitting_torso,
     )
     padding: str = setting(
-        "valid",
+        lambda s: "valid" if _sees_every_cell(s.torso, s.spec) else "same",
         "Of the convolutions. same pads with zeros, as Dopamine does, which gives nature 7,744 "
-        "features in place of 3,136.",
+        "features in place of 3,136. Default: valid, unless that misses an image's last rows.",
         choices=("valid", "same"),
         needs=CONVOLVES,
         otherwise="valid",
@@ -107,6 +121,22 @@ class NetworkSettings(SpeedSettings):
         needs=BUILT_IN,
         otherwise="unit",
     )
+    normalize_observations: bool = setting(
+        lambda s: s.recipe == "task" and not s.was_set("input_scaling"),
+        "Standardise observations by running statistics, which become part of the model. "
+        "Default: on beyond Atari, without a preset.",
+        needs=Need("--input-scaling unit", lambda s: s.input_scaling == "unit"),
+        otherwise=False,
+    )
+    keep_torso_scaling: bool = setting(
+        lambda s: not s.was_set("normalize_observations"),
+        "Leave alone the inputs that your own torso scales itself. Default: on, unless "
+        "--normalize-observations is given.",
+        needs=Need(
+            "network= and --normalize-observations",
+            lambda s: s.network and s.normalize_observations,
+        ),
+    )
     init_from: str | None = setting(
         None,
         "Start from the weights of this run or .keras file, whose network's settings come too.",
@@ -116,6 +146,13 @@ class NetworkSettings(SpeedSettings):
         "Built-in layers that are not trained, as in conv_1,conv_2. Default: those that are frozen "
         "in --init-from.",
     )
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether the network computes less in a step than a round trip to a GPU costs."""
+        inputs = sum(math.prod(x.shape) * (len(x.states) or 1) for x in self.spec.inputs.values())
+        weights = sum(map(math.prod, itertools.pairwise([inputs, *self.hidden])))
+        return self.torso == "mlp" and not self.network and weights <= TINY_WEIGHTS
 
     def check(self) -> None:
         super().check()

@@ -2,7 +2,7 @@
 
 import functools
 
-from kerasrl.config.run import IN_PYTHON, NormalizationSettings, RankSettings, RunSettings, learning
+from kerasrl.config.run import IN_PYTHON, RankSettings, RunSettings, learning
 from kerasrl.config.setting import Need, group, override
 from kerasrl.errors import InputError
 from kerasrl.schedules import LinearSchedule, Schedule
@@ -26,7 +26,7 @@ def _unless_a_flag_sets_beta0(settings: "OffPolicySettings", beta: Schedule) -> 
     return None if is_outranked and "prioritized_beta0" in settings.given else beta
 
 
-class OffPolicySettings(NormalizationSettings, RankSettings, RunSettings):
+class OffPolicySettings(RankSettings, RunSettings):
     num_envs = override(1, needs=ONLINE, otherwise=1)
     env_workers = override(0, needs=ONLINE_IN_PYTHON)
     gym_monitor = override(False, needs=FILMED)
@@ -75,7 +75,7 @@ class OffPolicySettings(NormalizationSettings, RankSettings, RunSettings):
     def beta_schedule(self) -> Schedule:
         """The schedule of the importance weights' exponent."""
         return self.prioritized_beta or LinearSchedule(self.prioritized_beta0, 1.0).over(
-            self.num_steps
+            self.num_steps, self.pace
         )
 
     def check(self) -> None:

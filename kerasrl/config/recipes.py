@@ -27,11 +27,6 @@ def _envs(count: int) -> Any:
     return lambda s: count if s.can_copy_env(count + _evaluation_envs(s)) else 1
 
 
-def _eval_freq(s: Any) -> int:
-    can_evaluate = s.was_set("eval_env") or s.can_copy_env(s.num_envs + _evaluation_envs(s))
-    return _tenth(s, 5_000) if can_evaluate else 0
-
-
 def _tenth(s: Any, least: int) -> int:
     return int(max(s.num_steps // 10, least))
 
@@ -73,11 +68,9 @@ def _minibatches(s: Any) -> int:
 
 COMMON: dict[str, Any] = {
     "num_steps": 100_000,
-    "eval_freq": _eval_freq,
+    "eval_freq": lambda s: _tenth(s, 5_000),
     "save_freq": lambda s: _tenth(s, 5_000),
     "torso": lambda s: "nature" if s.spec.smallest_image_side >= 36 else "small",
-    "normalize_observations": lambda s: not (s.network or s.was_set("input_scaling")),
-    "normalize_rewards": lambda s: not s.clip_rewards,
 }
 
 OFF_POLICY = COMMON | {
@@ -91,9 +84,7 @@ DQN = OFF_POLICY | {
     "layer_norm": True,
     "dueling": True,
     "shared_streams": lambda s: s.dueling,
-    "normalize_rewards": lambda s: (
-        not (s.clip_rewards or s.loss or s.was_set("vmin", "vmax") or s.has_own_head)
-    ),
+    "td_loss": "squared",  # the Huber loss would make light of rare stakes
     "multi_step": _multi_step(3),
     "batch_size": lambda s: min(32 if _has_images(s) else 128, s.replay_buffer_size),
     "learning_freq": 8,
@@ -116,8 +107,8 @@ DQN_ATARI: dict[str, Any] = {
     "multi_step": _multi_step(5),
     "advantage_learning": lambda s: 0 if s.loss or s.offline else 0.7,
     # Games that pay at most steps have returns far above Pong's.
-    "vmin": -5,
-    "vmax": 15,
+    "vmin": lambda s: -5 if s.clip_rewards else -100,
+    "vmax": lambda s: 15 if s.clip_rewards else 100,
     "adam_epsilon": 1e-5,
     "target_update_freq": 1_000,
     "exploration": lambda s: 0 if s.noisy else f"0:{0.2 if s.init_from else 1},25000:0.01",
@@ -153,7 +144,7 @@ PPO = ACTOR_CRITIC | {
     "rollout_steps": lambda s: 128 * max(8 // s.num_envs, 1),
     "minibatches": _minibatches,
     "epochs": lambda s: 4 if _has_images(s) else 10,
-    "lr": lambda s: [[0, 3e-4 if _has_images(s) else 1e-3], ["100%", 0]],
+    "lr": lambda s: [[0, 3e-4 if _has_images(s) else 1e-3], ["100%", 5e-5]],
     "clip": 0.2,
     # Control has short steps and long episodes. With 0.99 a lander hovers rather than settles.
     "gamma": lambda s: 0.995 if s.spec.actions.kind == "continuous" else 0.99,
@@ -163,8 +154,8 @@ PPO = ACTOR_CRITIC | {
 
 A2C = ACTOR_CRITIC | {
     "num_envs": _envs(8),
-    "rollout_steps": 16,
-    "lr": [[0, 1e-3], ["100%", 0]],
+    "rollout_steps": lambda s: 16 * max(8 // s.num_envs, 1),
+    "lr": [[0, 1e-3], ["100%", 5e-5]],
     "rmsprop_style": "torch",
     "standardize_advantages": True,
     "entropy_coef": PPO["entropy_coef"],

@@ -40,14 +40,17 @@ class StorageSettings(Settings):
 
     save_dir: str | None = storage(
         None,
-        "The run's folder. Default: $OPENAI_LOGDIR, else a new one under runs/; none from Python.",
+        "The run's folder. Default: $OPENAI_LOGDIR, else one under runs/, which is new unless the "
+        "same command left it unfinished; none from Python.",
         needs=None,
     )
     load_on_start: bool = storage(
         True, "Resume the run in the folder. If off, a folder that holds a run is refused."
     )
     remote: str | None = storage(
-        None, "An az://, s3:// or gs:// address to copy the run to and resume it from."
+        None,
+        "An az://, s3:// or gs:// address to copy the run to and resume it from, or none.",
+        fit=lambda s, address: None if address == "none" else address,
     )
     save_azure_container: str | None = storage(
         None,
@@ -74,18 +77,22 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
         progress_metrics: The metrics that the progress line shows; by default all.
         positional: The settings that need no flag, each with its label.
         cores_setting: The setting that a sweep sets to a run's number of cores.
+        plays_in_workers: Whether each environment always has a process of its own.
         takes_optimizer: Whether `learn()` takes `optimizer=`.
         action_kinds: Which actions it takes: discrete, multi_discrete, continuous.
         can_copy_env: Finds out whether the environment can be played so many times at once.
+        is_emulator: Whether the environment is an Atari game, however it was given.
         from_python: The arguments of `learn()` that were objects, which cannot be stored.
     """
 
     progress_metrics: ClassVar[tuple[str, ...]] = ()
     positional: ClassVar[tuple[tuple[str, str], ...]] = ()
     cores_setting: ClassVar[str] = "threads"
+    plays_in_workers: ClassVar[bool] = False
     takes_optimizer: ClassVar[bool] = False
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete",)
     can_copy_env: Callable[[int], bool]
+    is_emulator = False
     from_python: Collection[str] = ()
 
     seed: int = run(42, "Decides every random choice.", minimum=0)
@@ -109,6 +116,11 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
     )
     level_seed = override(lambda s: s.seed)
     gamma: float = returns(0.99, "Discount for each step.", minimum=0, maximum=1)
+    normalize_rewards: bool = returns(
+        lambda s: s.recipe == "task" and not s.clip_rewards,
+        "Learn values in a unit that follows the returns. The model gives them in the "
+        "environment's own units. Default: on beyond Atari, without a preset.",
+    )
 
     save_freq: int = saving(
         1_000_000,
@@ -176,26 +188,12 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
             name
             for name, setting in settings_of(type(self)).items()
             if setting.default is False and not setting.may_change and getattr(self, name)
-            if name not in ("gym_monitor", "normalize_observations", "normalize_rewards")
+            if name != "gym_monitor"
         ]
 
     def cores(self) -> int:
         """Returns the number of cores that the run keeps busy."""
         return max(self.threads, self.env_workers)
-
-
-class NormalizationSettings(Settings):
-    normalize_observations: bool = group("Network")(
-        False,
-        "Standardise observations by running statistics, which become part of the model.",
-        needs=Need("--input-scaling unit", lambda s: s.input_scaling == "unit"),
-        otherwise=False,
-    )
-    normalize_rewards: bool = returns(
-        False,
-        "Learn values in units of the largest return so far. The model gives them in the "
-        "environment's own units.",
-    )
 
 
 class RankSettings(Settings):

@@ -11,7 +11,7 @@ from kerasrl.config.setting import Setting, flag
 from kerasrl.config.values import read_value
 from kerasrl.config.versions import SETTINGS_VERSION
 from kerasrl.errors import InputError
-from kerasrl.schedules import Schedule
+from kerasrl.schedules import Pace, Schedule
 
 Group = TypeVar("Group", bound="Settings")
 
@@ -23,6 +23,7 @@ class Settings:
 
     Attributes:
         version: The version of the settings' meaning under which the run began.
+        pace: How schedules go on, if the run's length has been changed.
         given: The settings that came from flags or keyword arguments.
         from_file: Those that came from a preset or a config file.
         recipes: The defaults of new runs without a preset, for Atari's `pixels` and `ram` and for
@@ -33,6 +34,7 @@ class Settings:
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     recipe = ""
     version: int = SETTINGS_VERSION
+    pace: Pace | None = None
     given: Collection[str] = ()
     from_file: Collection[str] = ()
     _written: dict[str, Any]
@@ -118,7 +120,7 @@ class Settings:
         if setting.fit:
             value = setting.fit(self, value)
         if isinstance(value, Schedule):
-            value = value.over(self.num_steps)  # type: ignore[attr-defined]
+            value = value.over(self.num_steps, self.pace)  # type: ignore[attr-defined]
         vars(self)[setting.name] = value
         return value
 

@@ -16,7 +16,7 @@ def _has_whole_blocks(settings: Any) -> bool:
         and settings.torso in ("nature", "slim", "nips")
         and settings.input_scaling in ("unit", "centered", "motion")
         and getattr(settings, "shared_torso", True)
-        and not getattr(settings, "normalize_observations", False)
+        and not settings.normalize_observations
         and not (settings.network or settings.mixed_precision)
     )
 
@@ -32,7 +32,7 @@ WHOLE_BLOCKS = Need(
 class DeviceSettings(Settings):
     device: str = speed(
         "auto",
-        "Where to compute. auto takes a GPU if TensorFlow can use one.",
+        "Where to compute. auto takes a GPU if TensorFlow can use one, unless the network is tiny.",
         choices=("auto", "cpu", "gpu"),
     )
     xla: bool = speed(True, "Compile with XLA where that is faster. Turn it off if XLA fails.")

@@ -4,12 +4,11 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from kerasrl.config.environment import HIDDEN
 from kerasrl.config.layers import Layer, read_layer, subset
 from kerasrl.config.setting import flag
 from kerasrl.config.settings import Settings, settings_of
-from kerasrl.config.values import is_users_part, write_value
-from kerasrl.config.versions import VERSION_KEY, upgraded
+from kerasrl.config.values import is_users_part, read_value, write_value
+from kerasrl.config.versions import PACE_KEY, VERSION_KEY, upgraded
 from kerasrl.errors import InputError
 from kerasrl.machine import available_cores
 
@@ -22,7 +21,7 @@ def to_json(settings: Settings) -> dict[str, Any]:
         for name, setting in settings_of(type(settings)).items()
     }
     plain: dict[str, Any] = json.loads(json.dumps(written))
-    return plain | {VERSION_KEY: settings.version}
+    return plain | {VERSION_KEY: settings.version, PACE_KEY: settings.pace}
 
 
 def stored_layer(settings_type: type, stored: Mapping[str, Any], named: Collection[str]) -> Layer:
@@ -51,11 +50,6 @@ def require_parts_named(
                 f"Add {flag(name)} {value}, or from Python pass {name}=."
             )
 
-    if HIDDEN in (stored.get("env_kwargs") or {}).values() and "env_kwargs" not in named:
-        raise InputError(
-            "The run's env_kwargs hold a secret, which was not stored. Give them again."
-        )
-
 
 def differences(settings: Settings, stored: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     """Returns the stored and the present value of each setting that differs."""
@@ -63,6 +57,12 @@ def differences(settings: Settings, stored: Mapping[str, Any]) -> dict[str, tupl
     for name, setting in settings_of(type(settings)).items():
         # A setting that is newer than the run had, in effect, its default.
         then = stored.get(name, json.loads(json.dumps(write_value(setting, setting.default))))
+        if isinstance(then, dict) and setting.redact and now[name]:
+            # Earlier releases hid less, and stored tuples and keys as JSON has them.
+            then, now[name] = (
+                json.loads(json.dumps(setting.redact(read_value(setting, x)), default=repr))
+                for x in (then, now[name])
+            )
         is_comparable = name in stored or None not in (then, now[name])
         if is_comparable and not setting.per_call and then != now[name]:
             changes[name] = (then, now[name])

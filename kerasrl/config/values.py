@@ -12,11 +12,13 @@ from typing import Any
 
 from kerasrl.config.setting import Setting, flag
 from kerasrl.errors import InputError, did_you_mean
+from kerasrl.redaction import remember_secrets
 from kerasrl.schedules import ConstantSchedule, Schedule, as_schedule
 
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "1": True}
 _SWITCH_WORDS |= {"false": False, "no": False, "off": False, "0": False}
 _LARGEST_COUNT = 2**63 - 1
+_AS_PYTHON = "$python"
 
 
 def read_value(setting: Setting, written: Any) -> Any:
@@ -48,7 +50,28 @@ def write_value(setting: Setting, value: Any) -> Any:
         return value.to_setting()
     if callable(value):  # a default that is derived from other settings
         return None
-    return setting.redact(value) if setting.redact and value else value
+    value = setting.redact(value) if setting.redact and value else value
+    return table_to_json(value) if isinstance(value, dict) else value
+
+
+def table_to_json(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Writes as Python's text each value that JSON would change, such as a tuple."""
+    return {key: x if _is_portable(x) else {_AS_PYTHON: repr(x)} for key, x in table.items()}
+
+
+def table_from_json(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: ast.literal_eval(x[_AS_PYTHON]) if isinstance(x, dict) and _AS_PYTHON in x else x
+        for key, x in table.items()
+    }
+
+
+def _is_portable(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_portable(x) for key, x in value.items())
+    if isinstance(value, list):
+        return all(map(_is_portable, value))
+    return not isinstance(value, tuple)
 
 
 def is_users_part(value: object) -> bool:
@@ -84,12 +107,14 @@ def _table(written: Any) -> dict[str, Any]:
         if len(table := {key: _literal(text) for key, text in pairs}) < len(pairs):
             raise InputError("a key is given twice")
     try:
-        json.dumps(table)
-    except (TypeError, ValueError):
+        json.dumps(table := table_from_json(table))
+        table_from_json(table_to_json(table))
+    except (TypeError, ValueError, SyntaxError):
         raise InputError(
             "only numbers, text, lists and tables can be stored with a run. For other values, pass "
             "a function that makes the environment"
         ) from None
+    remember_secrets(table)
     return table
 
 

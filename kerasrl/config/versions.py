@@ -16,12 +16,23 @@ from typing import Any
 
 from kerasrl.errors import InputError
 
-SETTINGS_VERSION = 2
+SETTINGS_VERSION = 3
 VERSION_KEY = "settings_version"
 FROM_PYTHON_KEY = "from_python"  # the arguments that were objects, and so are not stored
+PACE_KEY = "pace"  # of the schedules, once a run's length has been changed
 DEFAULT_EPISODE_STEPS = 27_000
 
-NOT_SETTINGS = (VERSION_KEY, FROM_PYTHON_KEY, "agent")
+NOT_SETTINGS = (VERSION_KEY, FROM_PYTHON_KEY, PACE_KEY, "agent")
+# What a run or a model had that was stored without these, where that is not today's default.
+BEFORE_THEY_EXISTED = {
+    "activation": "relu",
+    "keep_torso_scaling": False,
+    "normalize_observations": False,
+    "normalize_rewards": False,
+    "padding": "valid",
+    "shared_torso": True,
+    "tail_atoms": 0,
+}
 # No one writes all of these by hand, and every args.json has them.
 _ALWAYS_STORED = {"num_steps", "save_dir", "load_on_start", "keep_checkpoints", "obs_type"}
 

@@ -29,6 +29,7 @@ class BackendStep(NamedTuple):
     last_frames: dict[int, np.ndarray]  # of the episodes that ended, by environment
     levels: np.ndarray | None = None  # of the episodes that the step was taken in
     infos: dict[int, dict[str, float]] | None = None  # of the episodes that ended
+    scores: dict[int, float] | None = None  # where they are not the sum of the rewards
 
 
 class Backend(Protocol):

@@ -1,5 +1,6 @@
 """Many environments stepped as one, with stacked frames and whole-episode scores."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,37 +12,23 @@ from kerasrl.state import State
 
 
 class Episode(NamedTuple):
-    """A finished episode."""
+    """A finished episode.
 
-    score: float  # unclipped, over all lives
-    length: int  # in steps
+    Attributes:
+        score: Its unclipped reward, over all lives.
+        length: Its steps.
+        env_index: The environment that it was played in.
+        step: The step at which it ended, summed over all environments.
+        level: Its sticky-action probability, if that is drawn for each episode.
+        info: The mean of each value that `log_info` names.
+    """
+
+    score: float
+    length: int
     env_index: int
-    step: int  # at which it ended, summed over all environments
-
-    @property
-    def level(self) -> float | None:
-        """Its sticky-action probability, if that is drawn for each episode."""
-        return getattr(self, "_level", None)
-
-    @property
-    def info(self) -> dict[str, float]:
-        """The mean of each value that `log_info` names."""
-        return getattr(self, "_info", {})
-
-    def with_details(self, level: float | None, info: dict[str, float] | None) -> "Episode":
-        if level is None and not info:
-            return self
-        episode = _DetailedEpisode(*self)
-        vars(episode).update(_level=level, _info=info or {})
-        return episode
-
-    def moved(self, **fields: int) -> "Episode":
-        """Works like `_replace`, but keeps the details."""
-        return self._replace(**fields).with_details(self.level, self.info)
-
-
-class _DetailedEpisode(Episode):
-    """The details are no fields, since callbacks may unpack an episode into four names."""
+    step: int
+    level: float | None = None
+    info: dict[str, float] = {}
 
 
 class TimeStep(NamedTuple):
@@ -83,9 +70,11 @@ class BatchedEnv:
         spec: The shapes and types of observations and actions.
         num_envs: The number of environments.
         restarted: Whether resuming had to give up the episodes in progress.
+        observer: Is shown each step. The run scales its networks by that.
     """
 
     observations: np.ndarray
+    observer: Callable[[TimeStep], None] | None = None
     _lives: np.ndarray
     _scores: np.ndarray
     _lengths: np.ndarray
@@ -106,11 +95,6 @@ class BatchedEnv:
         self._opening_action, self.restarted = opening_action, False
         self._steps = 0
         self._start_episodes()
-
-    @property
-    def has_workers(self) -> bool:
-        """Whether the environments are in other processes."""
-        return getattr(self.backend, "in_workers", False)
 
     def step(self, actions: np.ndarray) -> TimeStep:
         """Takes one action in each environment. Discrete actions count from 0."""
@@ -152,13 +136,17 @@ class BatchedEnv:
             stacks[index] = raw.frames[index]
             score, length = float(self._scores[index]), int(self._lengths[index])
             level = None if raw.levels is None else float(raw.levels[index])
-            info = raw.infos.get(index) if raw.infos else None
-            episodes.append(Episode(score, length, index, self._steps).with_details(level, info))
+            info = raw.infos[index] if raw.infos else {}
+            score = raw.scores.get(index, score) if raw.scores else score
+            episodes.append(Episode(score, length, index, self._steps, level, info))
             self._scores[index] = self._lengths[index] = 0
         self.observations = stacks
         rewards = np.sign(raw.rewards) if self._clip_rewards else raw.rewards
         ends = (raw.terminated, truncated, terminals)
-        return TimeStep(stacks, last_stacks, rewards, *ends, episodes, raw.levels)
+        step = TimeStep(stacks, last_stacks, rewards, *ends, episodes, raw.levels)
+        if self.observer:
+            self.observer(step)
+        return step
 
     def get_state(self) -> State:
         return {

@@ -1,6 +1,7 @@
 """An environment and its protocol, from which batches of environments are made."""
 
 import abc
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -23,8 +24,8 @@ class EnvFactory(abc.ABC):
     rom: str | None = None
     is_custom = False  # whether it came from Python, so that its name alone would not make it
     is_emulator = True  # whether it is Atari, however it was given
-    is_free = True  # whether no run is training on it now
-    num_envs: int | None = None  # of the vector environment that it came from
+    is_instance = False  # whether the user has made it
+    num_envs: int | None = None  # that the user has handed over
     frames_per_second: float
 
     @abc.abstractmethod
@@ -37,12 +38,16 @@ class EnvFactory(abc.ABC):
         camera: Camera | None = None,
         window: bool = False,
         training: bool = False,
+        first_index: int = 0,
         workers: Workers = NO_WORKERS,
     ) -> BatchedEnv:
         """Returns new environments, seeded from `rng`.
 
-        With 0 `threads` they run in the caller's. `window` shows an Atari game on screen. Only
-        `training` may use the user's own instance; in `workers`, a copy takes its place.
+        With 0 `threads` they run in the caller's. `window` shows an Atari game on screen.
+        `first_index` is the first one's place among all the run's environments.
+
+        The user's instance is played itself. Copies take its place in `workers`, and outside
+        `training` once they are allowed.
         """
 
     @abc.abstractmethod
@@ -69,19 +74,26 @@ class EnvFactory(abc.ABC):
         """Returns a factory for the levels that training never meets, if there are levels."""
         return None
 
+    def allow_copies(self) -> None:  # noqa: B027 - only an instance needs permission
+        """Notes that the user has asked for copies of an instance."""
+
     def can_copy(self, count: int = 2) -> bool:
-        """Returns whether `count` true copies of the environment can exist at once."""
+        """Returns whether `count` new and separate environments may exist at once."""
         return True
 
-    def warnings(self) -> list[str]:
-        """Returns what the user should know of the environment or its copies before training."""
-        return []
+    def interferes_with(self, training: "EnvFactory", count: int) -> bool:
+        """Returns whether playing here would disturb training, with `count` environments in all."""
+        return False
+
+    def lent(self) -> contextlib.AbstractContextManager[None]:
+        """Inside this block, training is between episodes, and `make` gives its environment."""
+        return contextlib.nullcontext()
+
+    def require_fit_for_training(self, envs_in_a_process: int) -> None:  # noqa: B027
+        """Refuses an environment, or copies of it, on which a new run would learn another task."""
 
     def require_envs(self, num_envs: int) -> None:  # noqa: B027 - Atari's games always start
         """Refuses now if this many more environments cannot be made and reset."""
-
-    def require_copies(self) -> None:  # noqa: B027 - most environments can always be copied
-        """Refuses now if only one instance of the environment can exist."""
 
     def require_rendering(self) -> None:  # noqa: B027 - Atari can always be filmed
         """Refuses now if the environment cannot be filmed."""

@@ -66,7 +66,12 @@ class SimulatorBackend(abc.ABC):
 
     A simulator's `start` returns the frame, the lives and a note for its backend. Its `play`
     returns the frame, the reward, terminated, truncated, the lives and such a note.
+
+    Attributes:
+        between_episodes: Called when the first simulator's episode has ended, before its next.
     """
+
+    between_episodes: Callable[[], None] | None = None
 
     def __init__(self, pool: Pool, spec: EnvSpec, num_envs: int, camera: Camera | None) -> None:
         self.pool, self._spec, self._num_envs, self._camera = pool, spec, num_envs, camera
@@ -95,6 +100,8 @@ class SimulatorBackend(abc.ABC):
         frames = np.array(list(played), self._spec.dtype)  # a tuple would be read as one record
         lives = np.array(lives_left, np.int32)
         last_frames, start_notes = {index: played[index] for index in requests}, {}
+        if self.between_episodes and 0 in requests:
+            self.between_episodes()
         if requests:
             for index, row in zip(requests, call(self.pool, "start", requests), strict=True):
                 frames[index], lives[index], start_notes[index] = row

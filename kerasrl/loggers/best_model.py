@@ -9,7 +9,7 @@ from kerasrl import atomic
 from kerasrl.errors import reason_of, warn
 from kerasrl.loggers.base import Logger
 from kerasrl.policy.evaluation import Evaluation
-from kerasrl.policy.metadata import is_policy_file
+from kerasrl.policy.metadata import STAMP, read_info
 from kerasrl.runs.folder import make_way
 from kerasrl.runs.progress import Progress
 from kerasrl.state import State
@@ -23,8 +23,8 @@ class BestModel(Logger):
     While the disk is full, its weights wait in memory and in checkpoints.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, stamp: str) -> None:
+        self._path, self._stamp = path, stamp
         self._mean: float | None = None
         self._file = b""
         self._unsaved_weights: list[np.ndarray] | None = None
@@ -33,7 +33,7 @@ class BestModel(Logger):
     def on_start(self, progress: Progress) -> None:
         if self._mean is not None:
             self._write(progress)
-        elif atomic.is_replaceable(self._path, is_policy_file):
+        elif atomic.is_replaceable(self._path, self._is_own):
             self._path.unlink(missing_ok=True)  # it is from after the checkpoint
 
     def on_report(self, progress: Progress, metrics: dict[str, float]) -> None:
@@ -58,15 +58,18 @@ class BestModel(Logger):
         self._mean, self._file = state["mean"], state["file"]
         self._unsaved_weights = state.get("unsaved_weights")
 
+    def _is_own(self, path: Path) -> bool:
+        return path.read_bytes() == self._file or read_info(path).get(STAMP) == self._stamp
+
     def _write(self, progress: Progress) -> None:
         self._tried_at = progress.seconds
         try:
-            make_way(self._path, is_policy_file)
+            make_way(self._path, self._is_own)
             if self._unsaved_weights:
                 # The weights that are being trained stay as they are.
                 values = zip(progress.policy.model.weights, self._unsaved_weights, strict=True)
                 with keras.StatelessScope(state_mapping=list(values)):
-                    progress.policy.save(self._path)
+                    progress.policy.write(self._path, self._stamp)
                 self._file, self._unsaved_weights = self._path.read_bytes(), None
             else:
                 atomic.write_bytes(self._path, self._file)

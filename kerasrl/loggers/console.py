@@ -68,7 +68,10 @@ class ConsoleLogger(Logger):
     def _open(self, progress: Progress) -> bool:
         """Returns whether progress is shown in place, and so can be shown often."""
         if sys.stderr.isatty():
-            formats = ["{percentage:3.0f}%|{bar}| {desc}", *["{desc}"] * (3 if self._references else 2)]
+            formats = [
+                "{percentage:3.0f}%|{bar}| {desc}",
+                *["{desc}"] * (3 if self._references else 2),
+            ]
             self._bars = [
                 tqdm(total=progress.num_steps, bar_format=form, position=row, dynamic_ncols=True)
                 for row, form in enumerate(formats)

@@ -8,6 +8,7 @@ from kerasrl import atomic
 from kerasrl.errors import reason_of, warn
 from kerasrl.loggers.base import Logger
 from kerasrl.policy.evaluation import Evaluation
+from kerasrl.runs.folder import make_way
 from kerasrl.runs.progress import Progress
 from kerasrl.state import State
 
@@ -35,6 +36,7 @@ class FileLogger(Logger):
                     file.write(self.content[file.tell() :])
             else:  # what is there may reach past the checkpoint
                 self.path.parent.mkdir(exist_ok=True)
+                make_way(self.path, self._is_own)
                 atomic.write_bytes(self.path, bytes(self.content))
             self._is_behind, self._has_begun = False, True
         except OSError as error:
@@ -45,6 +47,13 @@ class FileLogger(Logger):
     def close(self, progress: Progress, exit_status: int) -> None:
         if self._is_behind:
             self.append(b"")
+
+    def _is_own(self, path: Path) -> bool:
+        """Returns whether the file is the checkpoint's, but for its end or later rows."""
+        found = path.read_bytes().rstrip(b"\0")  # a power cut can leave zeros
+        later = found[len(self.content) :]
+        is_same = self.content.startswith(found[: len(self.content)])
+        return is_same and re.fullmatch(rb"(\d[\d.,\te+-]*\n?)*+", later) is not None
 
     def get_state(self) -> State:
         return {"content": self.content}

@@ -27,7 +27,7 @@ class ActorCritic:
     def __init__(self, builder: NetworkBuilder, lstm_size: int = 0, shared: bool = True) -> None:
         self.spec, self.state_size = builder.spec, 2 * lstm_size
         self.distribution = distribution_for(builder.spec.actions)
-        self.value_scale, self._state_name = builder.value_scale, state_name(builder.spec.inputs)
+        self.scaler, self._state_name = builder.scaler, state_name(builder.spec.inputs)
         features = builder.hidden(torso := builder.torso(), builder.hidden_sizes)
         width = features.shape[1]
         if not shared:  # the value's own layers, beside the policy's
@@ -99,7 +99,7 @@ class ActorCritic:
             x, outputs["state"] = self._core([x, state])
         parameters, value = self._heads(x)
         outputs |= self.distribution.named_outputs(masked(parameters, inputs.get(MASK)))
-        outputs["value"] = self.value_scale(value)
+        outputs["value"] = self.scaler.value_scale(value)
         return keras.Model(inputs, outputs, name="policy")
 
     def get_state(self) -> State:

@@ -2,7 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -15,10 +16,10 @@ from kerasrl.envs.factory import EnvFactory
 from kerasrl.errors import InputError
 from kerasrl.networks.inputs import joined, scaled_inputs
 from kerasrl.networks.network import Network
-from kerasrl.networks.own_torso import unscaled_inputs
+from kerasrl.networks.own_torso import inputs_left_raw, torso_inputs
+from kerasrl.networks.scaler import Scaler
 from kerasrl.networks.transfer import copy_weights
-from kerasrl.networks.value_scale import ValueScale
-from kerasrl.seeding import draw_seed, generator, seeded_python_random
+from kerasrl.seeding import GlobalStreams, draw_seed, generator
 
 RELU_GAIN = math.sqrt(2)
 
@@ -37,6 +38,7 @@ class NetworkBuilder:
         env_factory: EnvFactory,
         settings: NetworkSettings,
         seed: int,
+        scaler: Scaler,
         initialization: Initialization = "glorot",
         own_torso: keras.Model | None = None,
         examples: np.ndarray | None = None,
@@ -45,7 +47,7 @@ class NetworkBuilder:
         """`examples` take the place of random play, and `source` has weights to start from."""
         self.has_own_torso = own_torso is not None
         self._source, self._names, self.is_initialized = source, list[str](), False
-        self.value_scale = ValueScale(getattr(settings, "normalize_rewards", False))
+        self.scaler, self.value_scale = scaler, scaler.value_scale
         self.spec, self.hidden_sizes = env_factory.spec, settings.hidden
         self._settings, self._initialization, self._own_torso = settings, initialization, own_torso
         self._seed, self._rng = seed, generator(seed, "weights")
@@ -54,9 +56,8 @@ class NetworkBuilder:
         if own_torso is None:
             self._scaling = scaled_inputs(env_factory, settings, seed, examples)
         else:
-            self._scaling = unscaled_inputs(
-                self.spec, own_torso, getattr(settings, "normalize_observations", False)
-            )
+            self._scaling = torso_inputs(self.spec, own_torso, self._inputs_to_scale(own_torso))
+        scaler.attach(self._scaling)
         self._scaled = keras.tree.map_structure(
             lambda x: keras.Input(x.shape[1:], dtype=x.dtype), self._scaling.output
         )
@@ -66,14 +67,7 @@ class NetworkBuilder:
         """Adds the convolutions, or the user's torso, and returns their flattened outputs."""
         x = self._scaled
         if self._own_torso is not None:
-            try:
-                features = layers.Flatten()(self._own_torso(x, training=False))
-            except (ValueError, TypeError, RuntimeError, AttributeError) as error:
-                shapes = keras.tree.map_structure(lambda x: str(x.shape[1:]), x)
-                raise InputError(
-                    f"network cannot turn observations of shape {shapes} into one tensor of "
-                    f"features: {error}"
-                ) from error
+            features = _features_of(self._own_torso, x)
             for weight in self._own_torso.trainable_weights:
                 if weight.dtype != "float32":
                     raise InputError(
@@ -93,6 +87,14 @@ class NetworkBuilder:
             )
         if self._source is not None:
             copy_weights(self._source, make_model())
+
+    def _inputs_to_scale(self, torso: keras.Model) -> Collection[str]:
+        if not self._settings.normalize_observations:
+            return ()
+        if not self._settings.keep_torso_scaling:
+            return self.spec.inputs
+        _features_of(torso, torso_inputs(self.spec, torso).output)  # which builds it, or refuses it
+        return inputs_left_raw(self.spec, torso)
 
     def _convolutions(self, x: keras.KerasTensor) -> keras.KerasTensor:
         torso = TORSOS[self._settings.torso]
@@ -130,7 +132,7 @@ class NetworkBuilder:
 
     def seeded(self) -> contextlib.AbstractContextManager[None]:
         """Inside this block, Keras layers without a seed of their own follow the run's."""
-        return seeded_python_random(generator(self._seed, "layers"))
+        return GlobalStreams(draw_seed(generator(self._seed, "layers")))
 
     def lstm(self, size: int) -> keras.Layer:
         """Returns an LSTM for sequences of one step, from a given state."""
@@ -140,6 +142,7 @@ class NetworkBuilder:
             return_state=True,
             unroll=True,
             use_cudnn=False,
+            seed=0,  # it has no dropout, and would draw one from the user's `random`
             kernel_initializer=initializers.GlorotUniform(seed=draw_seed(self._rng)),
             recurrent_initializer=initializers.Orthogonal(seed=draw_seed(self._rng)),
         )
@@ -202,3 +205,14 @@ class NetworkBuilder:
             "kernel_initializer": initializers.RandomUniform(-bound, bound, seed=seed),
             "bias_initializer": initializers.RandomUniform(-bound, bound, seed=seed + 1),
         }
+
+
+def _features_of(torso: keras.Model, x: Any) -> keras.KerasTensor:
+    try:
+        return layers.Flatten()(torso(x, training=False))
+    except (ValueError, TypeError, RuntimeError, AttributeError) as error:
+        shapes = keras.tree.map_structure(lambda x: str(x.shape[1:]), x)
+        raise InputError(
+            f"network cannot turn observations of shape {shapes} into one tensor of "
+            f"features: {error}"
+        ) from error

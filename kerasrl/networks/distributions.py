@@ -12,7 +12,6 @@ import tensorflow as tf
 from keras import ops
 
 from kerasrl.actions import Actions, BoxActions, DiscreteActions, MultiDiscreteActions
-from kerasrl.losses import select_actions
 from kerasrl.networks.builder import NetworkBuilder
 
 POLICY_GAIN = 0.01
@@ -30,29 +29,25 @@ class Categorical:
 
     def __init__(self, actions: DiscreteActions | MultiDiscreteActions) -> None:
         self._actions = actions
-        self._branches = actions.branches if isinstance(actions, MultiDiscreteActions) else []
 
     def build(self, builder: NetworkBuilder, features: keras.KerasTensor) -> keras.KerasTensor:
         """Adds the layers that compute the parameters."""
         return builder.dense(features, self._actions.n, POLICY_GAIN, "logits")
 
     def log_prob(self, logits: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        pairs = [(logits[:, x], actions[:, i]) for i, x in enumerate(self._branches)]
-        return tf.add_n(
-            [select_actions(tf.nn.log_softmax(x), a) for x, a in pairs or [(logits, actions)]]
-        )
+        log_probs = tf.nn.log_softmax(self._by_branch(logits))
+        chosen = tf.one_hot(actions, log_probs.shape[-1])  # a gather's gradient would be sparse
+        return _sum_of_each_row(log_probs * chosen)
 
     def entropy(self, logits: tf.Tensor) -> tf.Tensor:
-        parts = [logits[:, branch] for branch in self._branches] or [logits]
-        return tf.add_n(
-            [-tf.reduce_sum(tf.nn.softmax(x) * tf.nn.log_softmax(x), axis=1) for x in parts]
-        )
+        logits = self._by_branch(logits)
+        return -_sum_of_each_row(tf.nn.softmax(logits) * tf.nn.log_softmax(logits))
 
     def mode(self, logits: keras.KerasTensor) -> keras.KerasTensor:
         """Returns the likeliest actions, as the environment takes them."""
         if isinstance(actions := self._actions, DiscreteActions):
             return ops.cast(ops.argmax(logits, axis=1), "int64") + actions.start
-        best = ops.stack([ops.argmax(logits[:, branch], axis=1) for branch in self._branches], 1)
+        best = ops.argmax(self._by_branch(logits), axis=2)
         # Keras would turn a sum into a BiasAdd, which TFLite lacks for integers.
         return _as_env_takes(best - np.negative(actions.starts, dtype=np.int32), actions)
 
@@ -71,10 +66,20 @@ class Categorical:
     def sampled_log_prob(self, logits: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Returns what `log_prob` would, for arrays with any leading axes."""
         chosen = np.take_along_axis(logits, self._actions.indices(actions), axis=-1).sum(axis=-1)
-        totals = [
-            np.logaddexp.reduce(logits[..., x], axis=-1) for x in self._branches or [slice(None)]
-        ]
-        return np.asarray(chosen - sum(totals))
+        if isinstance(self._actions, DiscreteActions):
+            return np.asarray(chosen - np.logaddexp.reduce(logits, axis=-1))
+        totals = np.logaddexp.reduce(self._actions.by_branch(logits, -np.inf), axis=-1)
+        return np.asarray(chosen - totals.sum(axis=-1))
+
+    def _by_branch(self, logits: tf.Tensor) -> tf.Tensor:
+        """Returns a MultiDiscrete's as [B, branches, the most choices]."""
+        if isinstance(self._actions, DiscreteActions):
+            return logits
+        places, exists = self._actions.table
+        if exists.all():
+            return ops.reshape(logits, (-1, *places.shape))
+        absent = np.where(exists, 0, FORBIDDEN).astype(np.float32)
+        return ops.subtract(ops.take(logits, places, axis=1), -absent)
 
 
 class Gaussian:
@@ -167,6 +172,10 @@ def in_env_units(actions: keras.KerasTensor, spec: BoxActions) -> keras.KerasTen
     low = np.where(low < np.array(spec.low), np.nextafter(low, high), low)
     high = np.where(high > np.array(spec.high), np.nextafter(high, low), high)
     return _as_env_takes(ops.minimum(ops.maximum(values, low), high), spec)
+
+
+def _sum_of_each_row(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(x, axis=list(range(1, len(x.shape))))
 
 
 def _as_env_takes(

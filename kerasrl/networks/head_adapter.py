@@ -29,6 +29,10 @@ class HeadAdapter(Head):
     def __getattr__(self, name: str) -> Any:
         return getattr(self._head, name)
 
+    @property
+    def unit(self) -> tf.Tensor | float:  # type: ignore[override]
+        return self._scale.unit
+
     def adapt_outputs(self, outputs: tf.Tensor, observations: Any) -> tf.Tensor:
         if not self._has_flags:
             return outputs
@@ -37,12 +41,10 @@ class HeadAdapter(Head):
         outputs = tf.concat([outputs, flags[..., None]], axis=2)
         if not self._sizes:
             return outputs
-        width = max(self._sizes)
-        padded = [
-            tf.pad(x, [(0, 0), (0, width - x.shape[1]), (0, 0)])
-            for x in tf.split(outputs, self._sizes, 1)
-        ]
-        return tf.reshape(tf.stack(padded, axis=1), [-1, width, self.size + 1])
+        assert isinstance(self._spec.actions, MultiDiscreteActions)
+        places, exists = self._spec.actions.table
+        padded = tf.gather(outputs, places, axis=1) * exists[..., None].astype(np.float32)
+        return tf.reshape(padded, [-1, places.shape[1], self.size + 1])
 
     def adapt_batch(self, batch: Batch) -> Batch:
         if not self._sizes:

@@ -24,9 +24,13 @@ class Head(Stateful, abc.ABC):
 
     Attributes:
         size: K.
+        outputs_are_values: Whether each output is a return, and so has the rewards' units.
+        unit: As a loss sees it, about a tenth of an ordinary return if rewards are normalized.
     """
 
     size: int
+    outputs_are_values = False
+    unit: tf.Tensor | float = 1.0
 
     def embed(self, builder: NetworkBuilder, features: keras.KerasTensor) -> keras.KerasTensor:
         """Adds any layers of the head's that come before the last hidden layer."""
@@ -75,7 +79,7 @@ class Head(Stateful, abc.ABC):
 class ScalarHead(Head):
     """One value for each action (Mnih et al., 2015). `td_loss` is huber or squared."""
 
-    size = 1
+    size, outputs_are_values = 1, True
 
     def __init__(self, td_loss: str = "huber") -> None:
         self._error_loss = {"huber": huber, "squared": tf.square}[td_loss]
@@ -129,30 +133,42 @@ class CategoricalHead(Head):
 
 
 class WideCategoricalHead(CategoricalHead):
-    """C51 for normalized rewards: atoms from -`reach` to `reach`, which are densest near 0."""
+    """C51 for normalized rewards, whose atoms lie at even steps of a sinh and so are densest at 0.
 
-    CURVATURE = 3.0
+    Most of them cover the ordinary returns. The last `tail_atoms` at each end take longer steps, to
+    a hundred times as far, so that rare stakes and values that no return has shown yet fit too.
+    """
 
-    def __init__(self, nb_atoms: int, reach: float) -> None:
-        self.size = nb_atoms
-        self._unit = float(reach / np.sinh(self.CURVATURE))
-        steps = np.linspace(-self.CURVATURE, self.CURVATURE, nb_atoms)
-        self.support = (self._unit * np.sinh(steps)).astype(np.float32)
+    ORDINARY_REACH, CURVATURE, TAIL_CURVATURE = 15.0, 3.0, 4.6
+
+    def __init__(self, nb_atoms: int, tail_atoms: int) -> None:
+        self.size, self._tail_atoms = nb_atoms, tail_atoms
+        self._unit = float(self.ORDINARY_REACH / np.sinh(self.CURVATURE))
+        tail = self.CURVATURE + np.linspace(0, self.TAIL_CURVATURE, tail_atoms + 1)[1:]
+        middle = np.linspace(-self.CURVATURE, self.CURVATURE, nb_atoms - 2 * tail_atoms)
+        self._steps = np.concatenate([-tail[::-1], middle, tail])
+        self.support = (self._unit * np.sinh(self._steps)).astype(np.float32)
 
     def build(
         self, builder: NetworkBuilder, features: keras.KerasTensor, num_actions: int
     ) -> keras.KerasTensor:
         # With even odds at the start, the far atoms would drown out small rewards for a long time.
-        prior = -np.abs(np.linspace(-6, 6, self.size, dtype=np.float32))
+        prior = -2 * np.abs(self._steps, dtype=np.float32)
         return ops.add(super().build(builder, features, num_actions), prior)
 
     def _project(self, atoms: tf.Tensor, probabilities: tf.Tensor) -> tf.Tensor:
-        places = (tf.asinh(atoms / self._unit) / self.CURVATURE + 1) * ((self.size - 1) / 2)
+        steps = tf.asinh(atoms / self._unit)
+        inner = tf.clip_by_value(steps, -self.CURVATURE, self.CURVATURE)
+        middle = (self.size - 1) / 2
+        places = middle + inner * ((middle - self._tail_atoms) / self.CURVATURE)
+        places += (steps - inner) * (self._tail_atoms / self.TAIL_CURVATURE)
         return project_unevenly(atoms, probabilities, self.support, tf.cast(places, tf.int32))
 
 
 class QuantileHead(Head):
     """QR-DQN: `nb_atoms` evenly spaced quantiles of the return (Dabney et al., 2018a)."""
+
+    outputs_are_values = True
 
     def __init__(self, nb_atoms: int, kappa: float = 1.0) -> None:
         self.size, self.kappa = nb_atoms, kappa

@@ -14,7 +14,7 @@ from kerasrl.envs.factory import EnvFactory
 from kerasrl.seeding import generator
 from kerasrl.specs import MASK, EnvSpec
 
-CALIBRATION_ENVS, CALIBRATION_STEPS = 2, 800
+CALIBRATION_ENVS, CALIBRATION_STEPS = 2, 1600
 CENTERED_BYTE_SCALE, STILL_WEIGHT = 32.0, 0.5
 # A byte that never moved in random play may move later, and must not blow up then.
 BYTE_VARIANCE_FLOOR = 16.0
@@ -64,7 +64,7 @@ def scaled_inputs(
         examples = _random_play(env_factory, seed)
     inputs, images, vectors = observation_inputs(spec), [], []
     for name, field in spec.inputs.items():
-        if getattr(settings, "normalize_observations", False):
+        if settings.normalize_observations:
             x = _running(inputs[name], field, name)
         elif scaling == "unit" or examples is None:
             x = _as_floats(inputs[name], field)
@@ -86,7 +86,7 @@ def joined(vectors: list[keras.KerasTensor]) -> keras.KerasTensor:
 
 
 def seen_by_network(spec: EnvSpec, observations: Any) -> Any:
-    """Returns what the model of `scaled_inputs` or `unscaled_inputs` takes of observations."""
+    """Returns what the model of `scaled_inputs` or `torso_inputs` takes of observations."""
     if not isinstance(observations, dict) and not spec.fields:
         return observations
     arrays = [observations[name] for name in spec.inputs]
@@ -123,12 +123,47 @@ def _running(x: keras.KerasTensor, spec: EnvSpec, name: str) -> keras.KerasTenso
 
 
 def running_standardized(x: keras.KerasTensor, spec: EnvSpec, name: str) -> keras.KerasTensor:
-    """Applies the statistics that a `Normalizer` keeps: for each number, or for a whole image."""
-    width = 1 if spec.kind == "image" else math.prod(spec.frame_shape)
+    """Applies the statistics that a `Scaler` keeps. Those of an image of bytes are fixed.
+
+    Beyond `MAX_DEVIATIONS` a number grows only by its logarithm, so that a wild one does no harm
+    and is still told from others.
+    """
+    columns, run = _columns_of(spec)
     options = {"center": False, "scale": False, "epsilon": 1e-30, "trainable": False}
-    layer = layers.BatchNormalization(name=RUNNING + name, **options)
-    rows = layer(ops.reshape(ops.cast(x, "float32"), (-1, width)))
-    return ops.reshape(ops.clip(rows, -MAX_DEVIATIONS, MAX_DEVIATIONS), (-1, *spec.shape))
+    if spec.is_byte_image:
+        options["moving_variance_initializer"] = keras.initializers.Constant(spec.brightest**2)
+    layer = layers.BatchNormalization(axis=1, name=RUNNING + name, **options)
+    z = layer(ops.reshape(ops.cast(x, "float32"), (-1, columns, run) if run > 1 else (-1, columns)))
+    squashed = ops.clip(z, -MAX_DEVIATIONS, MAX_DEVIATIONS)
+    if not spec.is_byte_image:
+        above, below = (ops.clip(side, MAX_DEVIATIONS, 1e30) for side in (z, ops.negative(z)))
+        squashed = ops.subtract(squashed, ops.log(ops.divide(below, above)))
+    return ops.reshape(squashed, (-1, *spec.shape))
+
+
+def in_rows(observations: np.ndarray, spec: EnvSpec) -> np.ndarray:
+    """Returns [rows, columns], where each column has running statistics of its own."""
+    columns, run = _columns_of(spec)
+    return observations.reshape(-1, columns, run).swapaxes(1, 2).reshape(-1, columns)
+
+
+def widened(name: str, saved: np.ndarray, variable: keras.Variable) -> np.ndarray:
+    """Gives each column the one running statistic that release 0.2.0 kept for a whole image."""
+    is_shared = name.startswith(RUNNING) and saved.shape == (1,)
+    return np.broadcast_to(saved, variable.shape) if is_shared else saved
+
+
+def _columns_of(spec: EnvSpec) -> tuple[int, int]:
+    """Returns how many scales an input has, and how many numbers in a row share one.
+
+    Each number of a vector has its own. So has each column of a table and each channel of an image.
+    """
+    if spec.kind != "image":
+        return math.prod(spec.frame_shape), 1
+    if spec.is_byte_image:
+        return 1, 1
+    first, *middle, last = (side for side in spec.frame_shape if side > 1)
+    return (first, middle[0] * last) if middle and first < last else (last, 1)
 
 
 def one_hot(x: keras.KerasTensor, spec: EnvSpec) -> keras.KerasTensor:
@@ -197,16 +232,16 @@ def _normalized(
 
 def _random_play(env_factory: EnvFactory, seed: int) -> np.ndarray:
     rng = generator(seed, "calibration")
-    envs = env_factory.make(CALIBRATION_ENVS, rng, threads=CALIBRATION_ENVS)
+    count = CALIBRATION_ENVS if env_factory.can_copy() else 1
+    envs, length = env_factory.make(count, rng, threads=count), CALIBRATION_STEPS // count
     try:
         steps: Iterable[TimeStep]
         if envs.spec.has_mask:
             steps = (
-                envs.step(envs.spec.random_actions(envs.observations, rng))
-                for _ in range(CALIBRATION_STEPS)
+                envs.step(envs.spec.random_actions(envs.observations, rng)) for _ in range(length)
             )
         else:
-            steps = map(envs.step, envs.spec.actions.sample(rng, CALIBRATION_STEPS, envs.num_envs))
+            steps = map(envs.step, envs.spec.actions.sample(rng, length, envs.num_envs))
         seen = [step.observations for step in steps]
     finally:
         envs.close()

@@ -17,10 +17,10 @@ from kerasrl.compute.graphs import as_tensors, xla_island
 from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.compute.patches import BATCH_SIZES, DistinctPatches
 from kerasrl.compute.precision import in_bfloat16
-from kerasrl.networks.inputs import seen_by_network
+from kerasrl.networks.inputs import seen_by_network, widened
 from kerasrl.networks.shifts import shifted
 from kerasrl.specs import EnvSpec
-from kerasrl.state import State, restore_variables, values_by_name
+from kerasrl.state import State, by_name, restore_variables, values_by_name
 
 Weights = Sequence[tf.Tensor]
 
@@ -51,7 +51,7 @@ class Network:
         self._bfloat16_layers, self.is_built_in = bfloat16_layers, is_built_in
         self.inputs, self.body, self._features = inputs, body, features
         self.weights = [variable.value for variable in body.trainable_variables]
-        self.is_small = not any(len(weight.shape) > 2 for weight in self.weights)
+        self.is_small = not any(len(weight.shape) > 2 for weight in body.weights)
         self.spec, self.changes = spec, 0
         self._penalties: list[tf.Tensor] | None = None
         self._scale = xla_island(lambda observations: inputs(seen_by_network(spec, observations)))
@@ -59,6 +59,7 @@ class Network:
         if convolutions:
             windows = [(c.kernel_size[0], c.strides[0]) for c in convolutions]
             self._patches = DistinctPatches(windows, inputs, convolutions[0].padding)
+            self._convolutions = [x for layer in convolutions for x in (layer.kernel, layer.bias)]
             self._rest = keras.Model([convolutions[-1].output, *body.inputs[1:]], body.output)
 
     def __call__(
@@ -74,10 +75,14 @@ class Network:
         With `draws`, each input of noise has only so many different numbers, each as often.
         """
         if self._patches and offsets is None and observations.shape[0] in BATCH_SIZES:
-            split = len(weights) - len(self._rest.trainable_variables)
-            x = self._with_noise(self._patches(weights[:split], observations), seed, draws)
+            given = dict(zip(map(id, self.body.trainable_variables), weights, strict=True))
+            first, rest = (
+                [given.get(id(variable), variable.value) for variable in variables]
+                for variables in (self._convolutions, self._rest.trainable_variables)
+            )
+            x = self._with_noise(self._patches(first, observations), seed, draws)
             constants = self._rest.non_trainable_variables
-            return self._rest.stateless_call(weights[split:], constants, x, training=False)[0]
+            return self._rest.stateless_call(rest, constants, x, training=False)[0]
         x = self._scale(observations)
         if offsets is not None:  # after scaling, since the mean frame fits only unshifted images
             x = xla_island(shifted)(x, offsets)
@@ -147,10 +152,13 @@ class Network:
         return {"weights": values_by_name(self.inputs.weights + self.body.weights)}
 
     def set_state(self, state: State) -> None:
-        restore_variables(self.inputs.weights + self.body.weights, state["weights"])
-        for layer in all_layers(self.inputs) + all_layers(self.body):
-            if isinstance(layer, keras.layers.Normalization):
-                layer.finalize_state()  # it computes with constants made from its weights
+        variables, saved = self.inputs.weights + self.body.weights, state["weights"]
+        if isinstance(saved, dict):
+            named = by_name(variables)
+            saved = {k: widened(k, x, named[k]) if k in named else x for k, x in saved.items()}
+        restore_variables(variables, saved)
+        finalize_normalizations(self.inputs)
+        finalize_normalizations(self.body)
 
     def _with_noise(self, x: Any, seed: tf.Tensor | None = None, draws: int = 0) -> list[Any]:
         """Returns `x` and the body's other inputs: random with a seed, else evenly spaced."""
@@ -170,3 +178,10 @@ def all_layers(model: keras.Model) -> list[keras.Layer]:
     """Returns the model's layers, with those of each model inside it in that model's place."""
     nested = (all_layers(x) if isinstance(x, keras.Model) else [x] for x in model.layers)
     return list(dict.fromkeys(layer for layers in nested for layer in layers))
+
+
+def finalize_normalizations(model: keras.Model) -> None:
+    """Has `Normalization` layers see new weights. They compute with constants made from those."""
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()

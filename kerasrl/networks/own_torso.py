@@ -1,8 +1,10 @@
 """Fits a user's torso to the observations, and says what of it cannot be trained as in `fit`."""
 
+from collections.abc import Collection
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import layers, ops
 
 from kerasrl.compute.keras_globals import default_keras_settings
@@ -13,6 +15,7 @@ from kerasrl.networks.inputs import (
     observation_inputs,
     one_hot,
     running_standardized,
+    seen_by_network,
 )
 from kerasrl.specs import EnvSpec
 
@@ -23,10 +26,24 @@ _RANDOM_IN_TRAINING = (
     layers.AlphaDropout,
 )
 
+# Ops that move numbers about without regard to their size, and those that weigh them.
+_REARRANGING = {
+    *("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "Transpose", "ReverseV2", "Pad"),
+    *("ConcatV2", "Pack", "Unpack", "Split", "SplitV", "Slice", "StridedSlice"),
+    *("MaxPool", "AvgPool", "SpaceToBatchND"),
+}
+_WEIGHING = {
+    *("MatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum", "TensorListFromTensor"),
+    *("Conv2D", "Conv3D", "DepthwiseConv2dNative"),
+}
+
 
 @default_keras_settings()
-def unscaled_inputs(spec: EnvSpec, torso: keras.Model, normalize: bool = False) -> keras.Model:
-    """Returns a model that gives the user's torso the types and shapes that it declares."""
+def torso_inputs(spec: EnvSpec, torso: keras.Model, scaled: Collection[str] = ()) -> keras.Model:
+    """Returns a model that gives the user's torso the types and shapes that it declares.
+
+    The inputs that are named in `scaled` get running statistics, if the torso takes floats there.
+    """
     inputs, fields = observation_inputs(spec), spec.inputs
     declared = getattr(torso, "inputs", None) if torso.built else None
 
@@ -36,7 +53,7 @@ def unscaled_inputs(spec: EnvSpec, torso: keras.Model, normalize: bool = False) 
         one_hot_shape = (*field.shape, len(field.states))
         if field.states and (shape is None or _squeezed(shape) == _squeezed(one_hot_shape)):
             x = one_hot(x, field)
-        elif normalize and "float" in dtype:
+        elif name in scaled and "float" in dtype:
             x = running_standardized(x, field, name)
         if shape is not None and not _fits(shape, x.shape[1:]):
             if _squeezed(shape) != _squeezed(x.shape[1:]):  # such as keras-rl's window of 1
@@ -69,6 +86,43 @@ def unscaled_inputs(spec: EnvSpec, torso: keras.Model, normalize: bool = False) 
     else:
         outputs = [joined([layers.Flatten()(fitted(name)) for name in fields])]
     return inputs_model(spec, inputs, outputs)
+
+
+@default_keras_settings()
+def inputs_left_raw(spec: EnvSpec, torso: keras.Model) -> list[str]:
+    """Returns the inputs that the torso hands to its weights without any arithmetic of its own.
+
+    Its graph shows that, whether it scales by a layer, by an op or inside `call`.
+    """
+    fitting = torso_inputs(spec, torso)
+
+    def features(*arrays: tf.Tensor) -> Any:
+        observations = dict(zip(spec.inputs, arrays, strict=True))
+        return torso(fitting(seen_by_network(spec, observations)), training=False)
+
+    signature = [tf.TensorSpec([2, *x.shape], x.dtype) for x in spec.inputs.values()]
+    graph = tf.function(features, autograph=False).get_concrete_function(*signature)
+    is_frozen = torso.weights and not torso.trainable_weights  # it has learned the raw units
+    pairs = zip(spec.inputs, graph.inputs, strict=False)
+    return [name for name, x in pairs if not is_frozen and _first_arithmetic(x) <= _WEIGHING]
+
+
+def _first_arithmetic(tensor: tf.Tensor) -> set[str]:
+    found: set[str] = set()
+    for op in tensor.consumers():
+        if op.type in _REARRANGING:
+            found = found.union(*map(_first_arithmetic, op.outputs))
+        elif op.type != "Shape":
+            found.add(op.type)
+    return found
+
+
+def refuse_float16(torso: keras.Model) -> None:
+    if any(layer.compute_dtype == "float16" for layer in torso._flatten_layers()):
+        raise InputError(
+            "network computes in float16, whose small gradients vanish without loss scaling. "
+            "Build it under the dtype policy mixed_bfloat16, which needs none, or float32."
+        )
 
 
 def warn_of_training_mode(torso: keras.Model) -> None:

@@ -17,6 +17,9 @@ from kerasrl.networks.shifts import draw_offsets
 from kerasrl.specs import MASK
 from kerasrl.state import State, restore_variables, values_by_name
 
+# In units of normalized values. Returns on Atari, with clipped rewards, are about as large.
+ORDINARY_RETURN = 10.0
+
 
 class QNetwork:
     """A Q-network, as a function of its weights. A target network is just another list of them.
@@ -70,7 +73,9 @@ class QNetwork:
                 # Not as a sum, whose second term Keras 3.13 can mistake for a bias.
                 outputs = outputs - (ops.mean(outputs, axis=1, keepdims=True) - value)
         self.model = builder.network(outputs, features)
-        self.value_scale = builder.value_scale
+        self.scaler, self.value_scale = builder.scaler, builder.value_scale
+        if head.outputs_are_values:
+            self.value_scale.use(ORDINARY_RETURN)
         self.adapter = HeadAdapter(head, self.spec, self.value_scale)
         builder.initialize(self.policy_model)
         self.is_built_in = self.model.is_built_in and type(head).__module__ == Head.__module__
@@ -95,6 +100,17 @@ class QNetwork:
             seed: Two integers, from which all noise is drawn. Without it there is none.
             shift: Images are shifted at random by up to this many pixels. It needs a seed.
         """
+        outputs = self.scaled_outputs(observations, weights, seed, shift)
+        return self.value_scale(outputs) if self.head.outputs_are_values else outputs
+
+    def scaled_outputs(
+        self,
+        observations: tf.Tensor,
+        weights: Weights | None = None,
+        seed: tf.Tensor | None = None,
+        shift: int = 0,
+    ) -> tf.Tensor:
+        """Returns the same in the unit of normalized values, as the layers compute them."""
         weights = self._noisy(self.weights if weights is None else weights, seed)
         offsets = (
             draw_offsets(tf.nest.flatten(observations)[0].shape[0], shift, seed) if shift else None

@@ -3,6 +3,8 @@
 import keras
 
 from kerasrl.errors import InputError, warn
+from kerasrl.networks.inputs import widened
+from kerasrl.networks.network import finalize_normalizations
 from kerasrl.state import by_name
 
 # These depend on the actions, or on the kind of agent.
@@ -24,9 +26,11 @@ def copy_weights(source: keras.Model, target: keras.Model) -> None:
     if len(theirs) == len(ours) and not any(name.startswith(_LAST_LAYERS) for name in theirs):
         theirs = dict(zip(ours, source.weights, strict=True))  # 0.1.0 did not name its layers
     for name in [*ours, *(theirs.keys() - ours.keys())]:
+        if name in theirs and name in ours:
+            theirs[name] = widened(name, theirs[name].numpy(), ours[name])
         then, now = (tuple(x[name].shape) if name in x else "missing" for x in (theirs, ours))
         if then == now:
-            ours[name].assign(theirs[name].numpy())
+            ours[name].assign(theirs[name])
         elif name.startswith(_LAST_LAYERS):
             fresh = True
         else:
@@ -34,9 +38,7 @@ def copy_weights(source: keras.Model, target: keras.Model) -> None:
                 f"--init-from has another network: its {name.partition(':')[0]} is {then}, and "
                 f"this run's is {now}. Use the same observations and network settings."
             )
-    for layer in target._flatten_layers():
-        if isinstance(layer, keras.layers.Normalization):
-            layer.finalize_state()  # it computes with constants made from its weights
+    finalize_normalizations(target)
     if fresh:
         warn("--init-from has other outputs than this run, so the last layers start afresh.")
 

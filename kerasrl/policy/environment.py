@@ -1,21 +1,30 @@
 """Opens the environment that a policy is to play."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from kerasrl.actions import BoxActions, actions_to_json
 from kerasrl.config.environment import EnvSettings
 from kerasrl.config.layers import Layer, read_layer, subset
 from kerasrl.config.stored import require_parts_named
+from kerasrl.config.values import table_from_json
 from kerasrl.config.versions import SETTINGS_VERSION
 from kerasrl.envs.atari.names import find_game
 from kerasrl.envs.factory import EnvFactory, EnvSource
 from kerasrl.envs.gym.factory import GymFactory
 from kerasrl.envs.lookup import open_env
 from kerasrl.errors import InputError
+from kerasrl.imports import is_maker, label_of
 from kerasrl.policy.metadata import describe_inputs, inputs_of
+from kerasrl.redaction import first_hidden
 
 
-def open_env_for(info: dict[str, Any], given: Layer, source: EnvSource | None = None) -> EnvFactory:
+def open_env_for(
+    info: dict[str, Any],
+    given: Layer,
+    source: EnvSource | None = None,
+    wrappers: Sequence[Any] = (),
+) -> EnvFactory:
     """Returns the environment that the policy was trained on, or another with the same spaces.
 
     `given` beats what the name of its `env` implies, which beats the policy's own protocol.
@@ -34,8 +43,11 @@ def open_env_for(info: dict[str, Any], given: Layer, source: EnvSource | None = 
     protocol = {"action_masks": False} | info | implied | given
     if "sticky_actions" in implied | given:
         protocol["levels"] = given.get("levels", False)
-    if source is not None or given.get("env", info["env"]) != info["env"]:
+    stored_arguments = table_from_json(info.get("env_kwargs") or {})
+    if not _is_own_env(info, given.get("env", info["env"]) if source is None else source):
         protocol |= {name: given.get(name) for name in ("env_kwargs", "wrapper")}
+    elif first_hidden(stored_arguments):  # a secret that was not stored is given again by itself
+        protocol["env_kwargs"] = stored_arguments | given.get("env_kwargs", {})
     require_parts_named(EnvSettings, protocol, given)
 
     is_atari = source is None and (game is not None or ("obs_type" in info and "env" not in given))
@@ -56,9 +68,21 @@ def open_env_for(info: dict[str, Any], given: Layer, source: EnvSource | None = 
     else:  # the id of a Gymnasium environment never stands for the Atari game of that name
         stack = {"frame_stack": written.pop("frame_stack")}
         source = written["env"] if source is None else source
-        factory = GymFactory(source, written, {"version": version} | stack, (), "env" in given)
+        factory = GymFactory(
+            source, written, {"version": version} | stack, wrappers, "env" in given
+        )
     require_same_spaces(info, factory)
     return factory
+
+
+def _is_own_env(info: dict[str, Any], env: Any) -> bool:
+    """Returns whether this id, class or function made the policy's environment.
+
+    Its module does not count, since a script's is `__main__` only while the script runs.
+    """
+    name = label_of(env) if is_maker(env) else env
+    known = [x.rpartition(":")[2] for x in (info["env"], info.get("env_maker")) if x]
+    return isinstance(name, str) and "<lambda>" not in name and name.rpartition(":")[2] in known
 
 
 def require_same_spaces(info: dict[str, Any], factory: EnvFactory) -> None:

@@ -9,13 +9,15 @@ import tensorflow as tf
 
 from kerasrl import atomic
 from kerasrl.compute.keras_globals import default_keras_settings
-from kerasrl.policy.graph import Tensors, constants_of, function_of
-from kerasrl.policy.metadata import EXPORT_FILES, INFO_FILE
+from kerasrl.errors import InputError, reason_of
+from kerasrl.policy.graph import Tensors, constants_of, function_of, portable_outputs, signature_of
+from kerasrl.policy.metadata import EXPORT_FILES, INFO_FILE, for_export
 
 
 @default_keras_settings()
 def export_saved_model(model: keras.Model, info: dict[str, Any], directory: Path) -> None:
     """Writes the export. Other files in `directory` stay there."""
+    as_given = for_export(info)
 
     def serve(inputs: Tensors) -> Tensors:
         # oneDNN can take 100 times longer over a batch of 1 than of 2, so the row is doubled.
@@ -23,7 +25,7 @@ def export_saved_model(model: keras.Model, info: dict[str, Any], directory: Path
         count = tf.shape(next(iter(inputs.values())))[0]
         rows = tf.minimum(tf.range(count + tf.cast(tf.equal(count, 1), tf.int32)), count - 1)
         padded = {name: tf.gather(x, rows) for name, x in inputs.items()}
-        outputs = {name: x[:count] for name, x in model(padded, training=False).items()}
+        outputs = {name: x[:count] for name, x in portable_outputs(model, padded).items()}
         return outputs | constants_of(info)
 
     def serve_rows(inputs: Tensors) -> Tensors:
@@ -34,12 +36,19 @@ def export_saved_model(model: keras.Model, info: dict[str, Any], directory: Path
 
     module = tf.Module()
     module.weights = [variable.value for variable in model.variables]
-    module.serve = function_of(serve, info)
-    signatures = {"serving_default": module.serve, "serving_rows": function_of(serve_rows, info)}
+    module.serve, signature = function_of(serve, info), signature_of(as_given)
+    try:
+        module.serve.get_concrete_function(*signature_of(info))  # which takes a mask of bools too
+        signatures = {
+            "serving_default": module.serve.get_concrete_function(*signature),
+            "serving_rows": function_of(serve_rows, info).get_concrete_function(*signature),
+        }
+    except Exception as error:
+        raise InputError(f"TensorFlow cannot export this network: {reason_of(error)}.") from error
     directory.parent.mkdir(parents=True, exist_ok=True)
     with atomic.replacing(directory, EXPORT_FILES) as partial:
         try:
             tf.saved_model.save(module, str(partial), signatures=signatures)
         except tf.errors.OpError as error:
             raise OSError(f"Cannot write {directory}: {error.message}") from error
-        (partial / INFO_FILE).write_text(json.dumps(info, indent=2) + "\n")
+        (partial / INFO_FILE).write_text(json.dumps(as_given, indent=2) + "\n")

@@ -1,11 +1,12 @@
 """Loads a saved policy. What can be refused is refused before TensorFlow loads."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kerasrl.compute.startup import start_tensorflow
 from kerasrl.errors import InputError, reason_of
-from kerasrl.policy.metadata import read_info
+from kerasrl.imports import import_name, is_maker
+from kerasrl.policy.metadata import STAMP, read_info
 from kerasrl.policy.model_file import ModelFile
 
 if TYPE_CHECKING:
@@ -13,7 +14,11 @@ if TYPE_CHECKING:
 
 
 def load(
-    path: str | os.PathLike[str], model: str | None = None, *, remote_endpoint: str | None = None
+    path: str | os.PathLike[str],
+    model: str | None = None,
+    *,
+    remote_endpoint: str | None = None,
+    network: Any = None,
 ) -> "Policy":
     """Loads a policy from a run's folder or from one of its `.keras` files.
 
@@ -23,27 +28,27 @@ def load(
         model: In a folder, "final" or "best". By default the final model, or the best so far
             while the run has not ended.
         remote_endpoint: The URL of a storage server other than the provider's.
+        network: The `network=` that it was trained with, if that has a `Lambda` or layers that are
+            not registered with Keras. Only its code is used.
     """
-    return load_file(ModelFile(path, model, remote_endpoint))
+    return load_file(ModelFile(path, model, remote_endpoint), network)
 
 
-def load_file(file: ModelFile) -> "Policy":
+def load_file(file: ModelFile, network: Any = None) -> "Policy":
     info = read_info(file.path, file)
+    info.pop(STAMP, None)
     start_tensorflow()
-    import keras
-
-    from kerasrl.compute.keras_globals import default_keras_settings
-    from kerasrl.policy.older_keras import for_installed_keras
+    from kerasrl.policy.models import load_model
     from kerasrl.policy.policy import Policy
 
+    network = import_name(network, "--network") if isinstance(network, str) else network
     try:
-        with default_keras_settings(), for_installed_keras(file.path) as path:
-            return Policy(keras.saving.load_model(path, compile=False, safe_mode=True), info)
+        return Policy(load_model(file.path, network() if is_maker(network) else network), info)
     except Exception as error:
         if isinstance(error, OSError) and error.errno:  # the system's doing, not the file's
             raise
         reason = (str(error).strip() or reason_of(error)).splitlines()[-1][:300]
         raise InputError(
-            f"Keras cannot load {file}: {reason} If the network has layers of your own, register "
-            "them with keras.saving.register_keras_serializable and import them first."
+            f"Keras cannot load {file}: {reason} If the network has a Lambda or layers of your "
+            "own, give it again: network= from Python, or --network module:name."
         ) from error

@@ -27,7 +27,8 @@ def checked_format(path: Path, chosen: str | None) -> str:
     if by_ending not in (None, name):
         raise InputError(f"{path} ends in .{ending}, but the format is {name}. Change one of them.")
     if name == "onnx":
-        require_extra("onnx", "tf2onnx", "The onnx format")
+        for package in ("tf2onnx", "onnxruntime"):
+            require_extra("onnx", package, "The onnx format")
     if path.is_dir():
         raise InputError(f"{path} is a folder, and the format {name} is one file. Name the file.")
     is_own = _is_own_onnx if name == "onnx" else _is_own_tflite

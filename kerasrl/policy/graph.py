@@ -3,34 +3,43 @@
 import contextlib
 import inspect
 import keyword
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from kerasrl.errors import InputError, reason_of
+from kerasrl.policy.inputs import example_inputs
 from kerasrl.policy.metadata import inputs_of
-from kerasrl.specs import state_name
+from kerasrl.specs import MASK, state_name
 
 Tensors = dict[str, tf.Tensor]
 
 
 def function_of(compute: Callable[[Tensors], Tensors], info: dict[str, Any]) -> Any:
     """Returns `compute` as a `tf.function` that takes the policy's inputs, in order or by name."""
+    names = [spec.name for spec in signature_of(info)]
+
+    def serve(*tensors: tf.Tensor) -> Tensors:
+        inputs = zip(names, tensors, strict=True)
+        return compute({k: tf.cast(x, tf.bool) if k == MASK else x for k, x in inputs})
+
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    arguments = [f"{x}_" if keyword.iskeyword(x) or x == "self" else x for x in names]
+    vars(serve)["__signature__"] = inspect.Signature(
+        [inspect.Parameter(x, kind) for x in arguments]
+    )
+    return tf.function(serve, autograph=False)
+
+
+def signature_of(info: dict[str, Any]) -> list[tf.TensorSpec]:
     inputs = inputs_of(info)
     signature = [tf.TensorSpec([None, *x["shape"]], x["dtype"], name) for name, x in inputs.items()]
     if info["state_size"]:
         signature.append(tf.TensorSpec([None, info["state_size"]], tf.float32, state_name(inputs)))
-
-    def serve(*tensors: tf.Tensor) -> Tensors:
-        return compute({spec.name: x for spec, x in zip(signature, tensors, strict=True)})
-
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    names = [f"{x.name}_" if keyword.iskeyword(x.name) else x.name for x in signature]
-    vars(serve)["__signature__"] = inspect.Signature(
-        [inspect.Parameter(name, kind) for name in names]
-    )
-    return tf.function(serve, input_signature=signature, autograph=False)
+    return signature
 
 
 def constants_of(info: dict[str, Any]) -> Tensors:
@@ -41,20 +50,36 @@ def convertible_function(model: keras.Model, info: dict[str, Any]) -> Any:
     """Returns the policy as a function of ops that other runtimes have too."""
 
     def compute(inputs: Tensors) -> Tensors:
-        with _plain_argmax(model):
-            return dict(model(inputs, training=False)) | constants_of(info)
+        return portable_outputs(model, inputs) | constants_of(info)
 
     return function_of(compute, info)
 
 
-@contextlib.contextmanager
-def _plain_argmax(model: keras.Model) -> Iterator[None]:
-    """Keras's own tells -0.0 from 0.0 by its bits, which the converters cannot follow."""
-    found = [op for op in model.operations if type(op).__name__ == "Argmax" and not op.keepdims]
-    for op in found:
-        op.call = lambda x, axis=op.axis: tf.argmax(x, axis, tf.int32)
+def portable_outputs(model: keras.Model, inputs: Tensors) -> Tensors:
+    """Calls the model without the ops that some runtimes lack.
+
+    Keras's argmax tells -0.0 from 0.0 by its bits, and on a GPU its LSTM and GRU are cuDNN's.
+    """
+    with contextlib.ExitStack() as cleanup:
+        for op in model.operations:
+            if type(op).__name__ == "Argmax" and not op.keepdims:
+                op.call = lambda x, axis=op.axis: tf.argmax(x, axis, tf.int32)
+                cleanup.callback(delattr, op, "call")
+        for layer in model._flatten_layers():
+            if isinstance(layer, keras.layers.LSTM | keras.layers.GRU):
+                cleanup.callback(setattr, layer, "use_cudnn", layer.use_cudnn)
+                layer.use_cudnn = False
+        return dict(model(inputs, training=False))
+
+
+def require_working(
+    format: str, run: Callable[[dict[str, np.ndarray]], object], info: dict[str, Any]
+) -> None:
+    """Refuses an export that was written but fails when it is called."""
     try:
-        yield
-    finally:
-        for op in found:
-            del op.call
+        for count in (1, 3):
+            run(example_inputs(info, count))
+    except Exception as error:
+        raise InputError(
+            f"{format} cannot run this network: {reason_of(error)}. Use another format."
+        ) from error

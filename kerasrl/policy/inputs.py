@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from kerasrl.errors import InputError
-from kerasrl.specs import MASK, cast_without_loss
+from kerasrl.policy.metadata import inputs_of
+from kerasrl.specs import MASK, cast_without_loss, state_name
 
 Inputs = dict[str, dict[str, Any]]
 
@@ -44,6 +45,33 @@ def is_single(inputs: Inputs, arrays: dict[str, np.ndarray]) -> bool:
     return all(list(x.shape) == inputs[name]["shape"] for name, x in arrays.items() if name != MASK)
 
 
+def stacked(
+    info: dict[str, Any], arrays: dict[str, np.ndarray], before: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Returns the stacks that follow `before`, if the arrays are one frame of a stacking policy."""
+    inputs, size = inputs_of(info), info.get("frame_stack") or 1
+    frames = {name: x[None] for name, x in arrays.items() if name != MASK}
+    if size == 1 or any([size, *x.shape[1:]] != inputs[k]["shape"] for k, x in frames.items()):
+        return {}
+    return {
+        name: np.concatenate([before[name][1:], x]) if before else np.repeat(x, size, axis=0)
+        for name, x in frames.items()
+    }
+
+
+def example_inputs(info: dict[str, Any], count: int = 3) -> dict[str, np.ndarray]:
+    """Returns a made-up batch for each input of a policy's model, the same every time."""
+    rng, arrays = np.random.default_rng(0), {}
+    for name, about in inputs_of(info).items():
+        shape, dtype = (count, *about["shape"]), about["dtype"]
+        least = max((start for start, _ in about.get("values", ())), default=0)
+        values = least + rng.random(shape) * (255 if dtype == "uint8" else 1)
+        arrays[name] = (np.ones(shape) if name == MASK else values).astype(dtype)
+    if size := info["state_size"]:
+        arrays[state_name(arrays)] = np.zeros((count, size), np.float32)
+    return arrays
+
+
 def checked_batch(inputs: Inputs, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
     """Returns the arrays in the inputs' order and types. Without a mask, all is allowed."""
     if is_single(inputs, arrays):
@@ -67,6 +95,8 @@ def checked_batch(inputs: Inputs, arrays: dict[str, np.ndarray]) -> list[np.ndar
             raise InputError(f"Expected {dtype} {what}, unscaled, but got {array.dtype}.")
         if (cast := cast_without_loss(array, dtype)) is None:
             raise InputError(f"Expected {dtype} {what}, which cannot hold these values.")
+        if cast.dtype.kind == "f" and not np.isfinite(cast).all():
+            raise InputError(f"Expected finite {what}, but got a NaN or an infinity.")
         if name == MASK and not cast.any(axis=1).all():
             raise InputError("The mask allows no action.")
         batch.append(cast)

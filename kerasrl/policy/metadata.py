@@ -7,10 +7,12 @@ from typing import Any
 
 from kerasrl import atomic
 from kerasrl.errors import InputError
+from kerasrl.redaction import without_secrets
 from kerasrl.specs import MASK, OBSERVATION, EnvSpec
 
 FORMAT_VERSION = 2
 INFO_FILE = "policy.json"
+STAMP = "written_as"  # in the models that a run keeps: the run's id and the file's name
 EXPORT_FILES = (
     INFO_FILE,
     "saved_model.pb",
@@ -38,7 +40,17 @@ def read_info(file: Path, label: object = None) -> dict[str, Any]:
         raise InputError(f"{label} is damaged, or is not a policy that kerasrl saved.") from None
     if is_newer:
         raise InputError(f"{label} is in a newer format than this kerasrl reads. Upgrade kerasrl.")
+    if info.get("env_kwargs"):  # release 0.2.0 hid less
+        info["env_kwargs"] = without_secrets(info["env_kwargs"])
     return info
+
+
+def for_export(info: dict[str, Any]) -> dict[str, Any]:
+    """An export takes masks as the environment gives them, and tells nobody its arguments."""
+    exported = {name: value for name, value in info.items() if name != "env_kwargs"}
+    if dtype := info.get("mask_dtype"):
+        exported["inputs"] = info["inputs"] | {MASK: info["inputs"][MASK] | {"dtype": dtype}}
+    return exported
 
 
 def can_sample(info: dict[str, Any]) -> bool:
@@ -63,6 +75,9 @@ def describe_inputs(spec: EnvSpec) -> dict[str, dict[str, Any]]:
             "shape": list(x.frame_shape if name == MASK else x.shape),
             "dtype": x.dtype,
             "path": list(x.path),
+            "values": [
+                [values.start, values.stop] for values in x.categories or [x.states] if values
+            ],
         }
         for name, x in spec.fields or spec.inputs.items()
     }

@@ -48,7 +48,8 @@ class ModelFile:
         weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
         storage = Storage(address)
         for name in names:
-            if storage.fetch(name, scratch / name):
+            if (data := storage.read(name)) is not None:
+                (scratch / name).write_bytes(data)
                 self._address = f"{address}/{name}"
                 return scratch / name
         raise InputError(f"{address} has no {' or '.join(names)}. Give the run's --remote address.")

@@ -10,7 +10,7 @@ import tensorflow as tf
 from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.compute.startup import held_back_stderr
 from kerasrl.errors import InputError, reason_of
-from kerasrl.policy.graph import convertible_function
+from kerasrl.policy.graph import convertible_function, require_working, signature_of
 from kerasrl.policy.metadata import INFO_FILE
 
 OPSET = 17
@@ -19,11 +19,12 @@ OPSET = 17
 @default_keras_settings()
 def as_onnx(model: keras.Model, info: dict[str, Any]) -> bytes:
     """Returns the file, with `policy.json` among its metadata."""
-    import onnx  # these two are an extra
+    import onnx  # these three are an extra
+    import onnxruntime
     import tf2onnx
 
     function = convertible_function(model, info)
-    inputs = function.input_signature
+    inputs = signature_of(info)
     names = {spec.name for spec in inputs}
 
     def renamed(*tensors: Any) -> dict[str, Any]:
@@ -51,4 +52,9 @@ def as_onnx(model: keras.Model, info: dict[str, Any]) -> bytes:
             f"ONNX cannot take this network: {reason_of(error)}. Use the format saved_model."
         ) from None
     onnx.helper.set_model_props(converted, {INFO_FILE: json.dumps(info)})
-    return bytes(converted.SerializeToString())
+    data, options = bytes(converted.SerializeToString()), onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # the error says it all
+    require_working(
+        "ONNX", lambda x: onnxruntime.InferenceSession(data, options).run(None, x), info
+    )
+    return data

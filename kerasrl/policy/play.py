@@ -4,17 +4,20 @@ import contextlib
 import dataclasses
 import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from kerasrl.config.environment import EnvSettings
+from kerasrl.config.layers import read_layer
 from kerasrl.config.recipes import MAX_EVALUATION_ENVS
 from kerasrl.console import heartbeat
 from kerasrl.envs.batched import BatchedEnv, Episode
 from kerasrl.envs.factory import EnvFactory, EnvSource
 from kerasrl.envs.workers import NO_WORKERS, Workers
 from kerasrl.errors import InputError
+from kerasrl.imports import wrappers_of
 from kerasrl.machine import available_cores
 from kerasrl.networks.distributions import distribution_for
 from kerasrl.policy.environment import open_env_for
@@ -45,6 +48,8 @@ def evaluate(
     *,
     episodes: int = 10,
     seed: int = 0,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrapper: Any = None,
 ) -> Evaluation:
     """Plays whole episodes, and returns their `scores`, `lengths`, `mean`, `median` and `stdev`.
 
@@ -55,10 +60,12 @@ def evaluate(
         env: Anything that `learn()` takes. By default the environment that it was trained on.
         episodes: How many to play.
         seed: Decides the episodes, and every random choice.
+        env_kwargs: As for `learn()`. By default the run's, if it is the run's environment.
+        wrapper: As for `learn()`. A loaded policy needs its run's to be given again.
     """
     require_whole_number("episodes", episodes, 1)
     require_whole_number("seed", seed, 0)
-    policy, factory = policy_and_env(policy, env)
+    policy, factory = policy_and_env(policy, env, env_kwargs, wrapper)
     info = policy.info
     how = {"quiet": True, "epsilon": info["eval_epsilon"], "sample": info["eval_sample"]}
     sets = play_each_set(
@@ -73,20 +80,22 @@ def require_whole_number(name: str, value: object, least: int) -> None:
 
 
 def policy_and_env(
-    policy: Policy | str | os.PathLike[str], env: EnvSource | None
+    policy: Policy | str | os.PathLike[str],
+    env: EnvSource | None,
+    env_kwargs: Mapping[str, Any] | None,
+    wrapper: Any,
 ) -> tuple[Policy, EnvFactory]:
     """Loads the policy if need be, and opens `env` or else the one that it was trained on."""
     policy = policy if isinstance(policy, Policy) else load(policy)
-    if env is None and policy.env_factory:
+    if env is None and policy.env_factory and not (env_kwargs or wrapper):
         return policy, policy.env_factory
-    is_name = isinstance(env, str)
-    return policy, open_env_for(
-        policy.info, {"env": env} if is_name else {}, None if is_name else env
-    )
+    name, (wrappers, labels) = env if isinstance(env, str) else None, wrappers_of(wrapper)
+    given = read_layer(EnvSettings, {"env": name, "env_kwargs": env_kwargs, "wrapper": labels})
+    return policy, open_env_for(policy.info, given, None if name else env, wrappers)
 
 
 def play_each_set(
-    policy: Policy | None,
+    policy: Policy,
     env_factory: EnvFactory,
     count: int,
     rng: np.random.Generator,
@@ -101,14 +110,8 @@ def play_each_set(
     progress, sets = EvaluationProgress(count * len(factories)), []
     with heartbeat(progress.describe, quiet=quiet):
         for factory in factories:
-            alone = factory.is_free and not factory.can_copy()
-            envs = factory.make(
-                1 if alone else envs_for(count),
-                rng,
-                threads=threads,
-                training=alone,
-                workers=workers,
-            )
+            num_envs = envs_for(count) if factory.can_copy() else 1
+            envs = factory.make(num_envs, rng, threads=threads, workers=workers)
             with contextlib.closing(envs):
                 if not (episodes := play(policy, envs, count, rng, progress=progress, **how)):
                     return None
@@ -123,7 +126,7 @@ def envs_for(episodes: int) -> int:
 
 
 def play(
-    policy: Policy | None,
+    policy: Policy,
     envs: BatchedEnv,
     count: int,
     rng: np.random.Generator,
@@ -136,19 +139,17 @@ def play(
     """Returns `count` episodes, or None if `go_on`, which sees each step's outputs, stops it.
 
     Each environment is given its number of episodes beforehand. Taking the first to finish would
-    favour short ones. Without a policy, play is random.
+    favour short ones.
     """
     progress, num_envs = progress or EvaluationProgress(count), envs.num_envs
     quotas = [len(range(index, count, num_envs)) for index in range(num_envs)]
     episodes: list[list[Episode]] = [[] for _ in quotas]
     state = None
     while any(len(played) < quota for played, quota in zip(episodes, quotas, strict=True)):
-        outputs = policy.predict(envs.observations, state) if policy else {}
+        outputs = policy.step(envs.observations, state)
         if not go_on(outputs):
             return None
-        if not policy:
-            actions = envs.spec.random_actions(envs.observations, rng)
-        elif sample:
+        if sample:
             distribution = distribution_for(envs.spec.actions, outputs)
             actions = distribution.sample(distribution.parameters(outputs), rng)
         else:

@@ -1,7 +1,9 @@
 """A Keras model that chooses actions, with what is needed to use it."""
 
+import copy
 import json
 import os
+import tempfile
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -11,26 +13,35 @@ import numpy as np
 
 from kerasrl import atomic
 from kerasrl.actions import Actions, DiscreteActions, actions_from_json, actions_to_json
-from kerasrl.compute.graphs import compiled
+from kerasrl.compute.graphs import Compiled, compiled
 from kerasrl.envs.factory import EnvFactory
-from kerasrl.errors import InputError
+from kerasrl.errors import InputError, reason_of
 from kerasrl.networks.distributions import distribution_for
 from kerasrl.networks.transfer import frozen_layers
 from kerasrl.networks.value_scale import LAYER_NAME
 from kerasrl.policy.export import export_saved_model
 from kerasrl.policy.formats import checked_format
-from kerasrl.policy.inputs import checked_batch, is_single, split_observation
+from kerasrl.policy.inputs import (
+    checked_batch,
+    example_inputs,
+    is_single,
+    split_observation,
+    stacked,
+)
 from kerasrl.policy.metadata import (
     FORMAT_VERSION,
     INFO_FILE,
+    STAMP,
     can_sample,
     describe_inputs,
+    for_export,
     inputs_of,
     is_policy_file,
 )
+from kerasrl.policy.models import compute_alike, copy_of, has_foreign_layers, load_model
 from kerasrl.policy.onnx import as_onnx
 from kerasrl.policy.tflite import as_tflite
-from kerasrl.specs import OBSERVATION, state_name
+from kerasrl.specs import MASK, OBSERVATION, state_name
 
 
 class Policy:
@@ -46,14 +57,26 @@ class Policy:
         self.model, self._info, self._inputs = model, info, inputs_of(info)
         self.rng = np.random.default_rng()
         self.env_factory: EnvFactory | None = None  # known only in the process that trained it
-        self._predict = compiled(self._forward, xla=True)
+        self._convolves = any(len(weight.shape) > 2 for weight in model.weights)
+        self._in_xla = compiled(self._forward, xla=True)
+        self._for_any_batch = Compiled(self._forward, xla=False, any_batch=True)
         self._state: np.ndarray | None = None
+        self._stacks: dict[str, np.ndarray] = {}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Policy":
+        """Returns the policy as it is now, which no further training changes."""
+        info = copy.deepcopy(self.info)
+        twin = Policy(copy_of(self.model, example_inputs(info)), info)
+        twin.rng, twin.env_factory = copy.deepcopy(self.rng), self.env_factory
+        twin._state, twin._stacks = self._state, self._stacks
+        return twin
 
     @property
     def info(self) -> dict[str, Any]:
         """The contents of `policy.json`."""
-        if unit := self._info.get("unscaled_support"):
-            scale = self.model.get_layer(LAYER_NAME).kernel.numpy().item()
+        scales = [layer for layer in self.model.layers if layer.name == LAYER_NAME]
+        if scales and (unit := self._info.get("unscaled_support")):
+            scale = scales[0].kernel.numpy().item()
             self._info["constants"]["support"] = (np.array(unit, np.float32) * scale).tolist()
         if "network" in self._info:
             self._info["network"]["freeze"] = frozen_layers(self.model) or None
@@ -62,11 +85,12 @@ class Policy:
     def act(self, observation: Any, mask: Any = None, sample: bool = False) -> Any:
         """Returns the action for one observation, or an array of them for a batch.
 
-        A recurrent policy remembers what it has seen until `reset()`.
+        A recurrent policy remembers what it has seen until `reset()`. So does one that was trained
+        with `frame_stack`, if it is given one frame at a time.
 
         Args:
             observation: As the environment gives it. Dicts come as a list, or as one dict.
-            mask: True for each allowed action. By default the observation's own, or else none.
+            mask: True for each allowed action. By default the observation's own.
             sample: Whether to draw the action from a stochastic policy, and not take the likeliest.
         """
         if sample and not can_sample(self._info):
@@ -74,11 +98,18 @@ class Policy:
                 f"A policy of {self._info['agent']} is deterministic, and cannot be sampled."
             )
         arrays = split_observation(self._inputs, observation, mask)
+        if MASK in self._inputs and MASK not in arrays:
+            raise InputError(
+                "This policy was trained with action masks, and needs one to keep to the allowed "
+                'actions. Pass mask=info["action_mask"] or mask=env.action_masks().'
+            )
+        stacks = stacked(self._info, arrays, self._stacks)
+        arrays |= stacks
         single = is_single(self._inputs, arrays)
         outputs = self._outputs(
             {k: x[None] for k, x in arrays.items()} if single else arrays, self._state
         )
-        self._state, actions = outputs.get("state"), outputs["action"]
+        self._state, self._stacks, actions = outputs.get("state"), stacks, outputs["action"]
         if sample:
             spec = actions_of(self._info)
             distribution = distribution_for(spec, outputs)
@@ -91,8 +122,8 @@ class Policy:
         )
 
     def reset(self) -> None:
-        """Forgets the episode so far. Call it when an episode starts; it matters if recurrent."""
-        self._state = None
+        """Forgets the episode so far. Call it when an episode starts."""
+        self._state, self._stacks = None, {}
 
     def predict(
         self, observations: Any, state: np.ndarray | None = None, mask: Any = None
@@ -101,6 +132,11 @@ class Policy:
         outputs = self._outputs(split_observation(self._inputs, observations, mask), state)
         constants = self.info["constants"] if self._info["constants"] else {}
         return outputs | {name: np.array(c, np.float32) for name, c in constants.items()}
+
+    def step(self, observations: np.ndarray, state: np.ndarray | None) -> dict[str, np.ndarray]:
+        """Works like `predict`, for a `BatchedEnv`'s observations, whose number stays the same."""
+        arrays = split_observation(self._inputs, observations, None)
+        return self._outputs(arrays, state, is_repeated=not self._convolves)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.keras` file that both `kerasrl.load` and Keras itself can read.
@@ -111,11 +147,18 @@ class Policy:
         if path.suffix != ".keras":
             raise InputError(f"{path} must end in .keras. For a SavedModel, use export().")
         atomic.require_replaceable(path, is_policy_file, "choose another name")
+        if has_foreign_layers(self.model):
+            self._require_loading()
         path.parent.mkdir(parents=True, exist_ok=True)
+        self.write(path)
+
+    def write(self, path: Path, stamp: str | None = None) -> None:
+        """Saves without any check. A run knows the models that it has written by their `stamp`."""
         with atomic.replacing(path) as partial:
             self.model.save(partial)
             with zipfile.ZipFile(partial, "a") as archive:
-                archive.writestr(INFO_FILE, json.dumps(self.info, indent=2))
+                info = self.info | ({STAMP: stamp} if stamp else {})
+                archive.writestr(INFO_FILE, json.dumps(info, indent=2))
 
     def export(
         self,
@@ -139,13 +182,31 @@ class Policy:
         if format == "saved_model":
             export_saved_model(self.model, self.info, target)
             return
-        converted = (as_tflite if format == "tflite" else as_onnx)(self.model, self.info)
+        converted = (as_tflite if format == "tflite" else as_onnx)(
+            self.model, for_export(self.info)
+        )
         target.parent.mkdir(parents=True, exist_ok=True)
         atomic.write_bytes(target, converted)
 
+    def _require_loading(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                self.model.save(file := Path(folder, "trial.keras"))
+                loaded = load_model(file, self.model)
+                if not compute_alike(self.model, loaded, example_inputs(self._info)):
+                    raise ValueError("once loaded, it gives other outputs")
+            except OSError:
+                raise
+            except Exception as error:
+                raise InputError(
+                    f"Keras cannot save this network ({reason_of(error)}). Give each layer of your "
+                    "own a get_config() that returns all its arguments."
+                ) from error
+
     def _outputs(
-        self, arrays: dict[str, np.ndarray], state: np.ndarray | None
+        self, arrays: dict[str, np.ndarray], state: np.ndarray | None, is_repeated: bool = False
     ) -> dict[str, np.ndarray]:
+        """XLA compiles for each size of batch, and convolves slowly unless that is 1."""
         inputs = checked_batch(self._inputs, arrays)
         if size := self._info["state_size"]:
             shape = (len(inputs[0]), size)
@@ -155,7 +216,8 @@ class Policy:
                     f"The state has shape {inputs[-1].shape}, but this batch needs {shape}. Call "
                     "reset() when the batch changes."
                 )
-        return dict(self._predict(*inputs))
+        graph = self._in_xla if is_repeated or len(inputs[0]) == 1 else self._for_any_batch
+        return dict(graph(*inputs))
 
     def _forward(self, *inputs: Any) -> Any:
         names = [*self._inputs, state_name(self._inputs)]

@@ -1,7 +1,6 @@
 """A replay that keeps each frame once and builds stacks and n-step returns as it samples."""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +32,12 @@ class ReplayBuffer:
 
     With `compress`, frames are kept compressed, unless the first ones hardly shrink. Batches are
     the same either way.
+
+    Attributes:
+        reward_limit: Batches have their rewards clipped at this size. The run keeps it.
     """
+
+    reward_limit = math.inf
 
     _ARRAYS = ("actions", "rewards", "terminal", "acted", "age", "ready", "written")
 
@@ -126,11 +130,11 @@ class ReplayBuffer:
         slots = rng.choice(np.flatnonzero(self.ready), min(count, self._size), replace=False)
         return self._observations(*np.divmod(slots, self._length))
 
-    def rewards_in_order(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields each environment's reward and terminal, step by step."""
-        for time in range(min(int(self.written.max()), self._length)):
-            slots = self._envs * self._length + time
-            yield self.rewards[slots] * self.acted[slots], self.terminal[slots] & self.acted[slots]
+    def rewards_in_order(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the rewards and the terminals, each [steps, environments]."""
+        filled = min(int(self.written.max()), self._length)
+        slots = self._slots(self._envs, self.written - filled + np.arange(filled)[:, None])
+        return self.rewards[slots] * self.acted[slots], self.terminal[slots] & self.acted[slots]
 
     def gather(self, slots: np.ndarray, weights: np.ndarray) -> Batch:
         envs, times = np.divmod(slots, self._length)
@@ -179,15 +183,20 @@ class ReplayBuffer:
     ) -> tuple[np.ndarray | int, np.ndarray, np.ndarray]:
         """Returns how many rewards each return has, their discounted sum, and the next discount."""
         if self._n_step == 1:
-            return 1, self.rewards[slots], self._powers[1] * ~self.terminal[slots]
+            return 1, self._limited_rewards(slots), self._powers[1] * ~self.terminal[slots]
         window = self._slots(envs[:, None], times[:, None] + np.arange(self._n_step))
         terminal = self.terminal[window]
         counts = self.acted[window]
         counts[:, 1:] &= ~terminal[:, :-1]
         counts = np.logical_and.accumulate(counts, axis=1)
         steps = counts.sum(axis=1)
-        returns = (self.rewards[window] * counts * self._powers[:-1]).sum(axis=1)
+        returns = (self._limited_rewards(window) * counts * self._powers[:-1]).sum(axis=1)
         return steps, returns, self._powers[steps] * ~(terminal & counts).any(axis=1)
+
+    def _limited_rewards(self, slots: np.ndarray) -> np.ndarray:
+        limit = np.float64(self.reward_limit)
+        limited: np.ndarray = np.minimum(np.maximum(self.rewards[slots], -limit), limit)
+        return limited  # np.clip would take twice as long
 
     def _compressed(self, frames: np.ndarray) -> np.ndarray | CompressedFrames:
         """Returns the frames compressed, if they shrink."""

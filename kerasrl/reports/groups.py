@@ -16,12 +16,13 @@ from kerasrl.reports.records import RunRecord
 _STILL_MATTER = {
     "num_steps",
     "num_envs",
+    "eval_env",
     "eval_epsilon",
     "eval_sample",
     "overlap",
     "mixed_precision",
 }
-_NEVER_MATTER = {"env", "seed", "gym_monitor"}
+_NEVER_MATTER = {"env", "game_mode", "difficulty", "seed", "gym_monitor"}
 
 Recipe = dict[str, Any]
 

@@ -46,7 +46,14 @@ class RunRecord:
     def game(self) -> str:
         name, is_atari = str(self.settings.get("env", "")), self.settings.get("obs_type", "pixels")
         is_namesake = not is_atari and name in map(title_of, reference_scores())
-        return f"{name} (not Atari's)" if is_namesake else name
+        # Another mode or difficulty is another game, for which there is no human score.
+        variant = [
+            f"{label} {self.settings[key]}"
+            for key, label in (("game_mode", "mode"), ("difficulty", "difficulty"))
+            if self.settings.get(key) is not None
+        ]
+        notes = ["not Atari's"] if is_namesake else variant
+        return f"{name} ({', '.join(notes)})" if notes else name
 
     @property
     def final(self) -> tuple[float, str] | None:

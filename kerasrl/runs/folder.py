@@ -45,10 +45,10 @@ def is_locked(lock_file: Path, patience: float = 0) -> bool:
 
 
 def make_way(path: Path, is_own: atomic.IsOwn) -> None:
-    """Moves aside what someone else has put in a model's place. No run ends over that."""
+    """Moves aside a result that someone else has replaced or edited. No run ends over that."""
     if not atomic.is_replaceable(path, is_own):
         kept = atomic.set_aside(path, "kept")
-        warn(f"{path} is damaged or was not written by kerasrl. It is now {kept.name}.")
+        warn(f"{path} is not as this run wrote it. It is kept as {kept.name}.")
 
 
 class RunFolder:
@@ -124,8 +124,11 @@ class RunFolder:
         except OSError as error:
             raise self._unwritable(error.strerror or str(error)) from None
         self._lock = lock
-        for place in (self.path, self.checkpoints, self.videos, self.tensorboard):
-            atomic.recover_all(place)
+        results = [path.name for path in (*self.result_places(), self.saved_model)]
+        atomic.recover_all(self.path, *results)
+        atomic.recover_all(self.checkpoints, "step-" + "[0-9]" * 12)
+        atomic.recover_all(self.videos, "game-*.mp4")
+        atomic.recover_all(self.tensorboard, "events.out.tfevents.*.kerasrl")
 
     def release(self) -> None:
         if self._lock:

@@ -13,7 +13,7 @@ from kerasrl.state import State
 if TYPE_CHECKING:
     from kerasrl.policy.policy import Policy
 
-RECENT_EPISODES = 100
+RECENT_EPISODES, FIRST_EPISODES = 100, 10
 
 
 @dataclasses.dataclass
@@ -21,7 +21,7 @@ class Progress:
     """A run so far, as callbacks and the stopping criterion see it. It is updated in place.
 
     Attributes:
-        policy: The policy being trained.
+        policy: A live view of the policy being trained. `copy.deepcopy` keeps it as it is.
         num_steps: The steps that the run is to take.
         step: The steps taken, over all environments.
         seconds: Time spent training, over all resumptions.
@@ -41,6 +41,7 @@ class Progress:
     recent_scores: collections.deque[float] = dataclasses.field(
         default_factory=lambda: collections.deque(maxlen=RECENT_EPISODES)
     )
+    first_scores: list[float] = dataclasses.field(default_factory=list, repr=False)
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     evaluation: Evaluation | None = None
     logged: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
@@ -60,6 +61,7 @@ class Progress:
             "seconds": self.seconds,
             "episodes": self.episodes,
             "recent_scores": list(self.recent_scores),
+            "first_scores": self.first_scores,
             "metrics": self.metrics,
             "logged": self.logged,
             "evaluation": dataclasses.asdict(self.evaluation) if self.evaluation else None,
@@ -68,6 +70,7 @@ class Progress:
     def set_state(self, state: State) -> None:
         self.step, self.seconds, self.episodes = state["step"], state["seconds"], state["episodes"]
         self.recent_scores = collections.deque(state["recent_scores"], RECENT_EPISODES)
+        self.first_scores = state.get("first_scores", [])
         self.metrics, self.logged = state["metrics"], state.get("logged", {})
         self.evaluation = Evaluation(**state["evaluation"]) if state["evaluation"] else None
 

@@ -28,9 +28,8 @@ def announcement(experiment: Experiment, policy: Policy, resumed: Manifest | Non
     yield f"Resuming {settings.save_dir} from step {resumed['step']:,}"
     if before["num_steps"] != settings.num_steps:
         yield (
-            f"The run now ends at step {settings.num_steps:,}, not {before['num_steps']:,}. "
-            "Schedules written in percent stretch to the new length, so their values may jump "
-            "back; schedules written in steps do not move."
+            f"The run now ends at step {settings.num_steps:,}, not {before['num_steps']:,}. Its "
+            "schedules go on from where they are."
         )
     if before["threads"] != settings.threads:
         warn(

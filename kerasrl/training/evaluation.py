@@ -6,7 +6,6 @@ from collections.abc import Callable
 from kerasrl.config.run import RunSettings
 from kerasrl.config.versions import DEFAULT_EPISODE_STEPS
 from kerasrl.console import counted, format_score
-from kerasrl.envs.atari.human_scores import reference_scores
 from kerasrl.errors import warn
 from kerasrl.loggers.notebook import is_in_notebook
 from kerasrl.policy.evaluation import Evaluation, evaluation_of
@@ -29,7 +28,10 @@ def is_evaluation_due(settings: RunSettings, progress: Progress, *, last: bool) 
 
 
 def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) -> None:
-    """Compares the last evaluation with random play, and names the likeliest causes."""
+    """Compares the last evaluation with the published random play or the run's own first episodes.
+
+    The warning names the likeliest causes.
+    """
     settings, factory, result = experiment.settings, experiment.eval_factory, progress.evaluation
     if result is None or result.step < progress.step:
         return
@@ -42,24 +44,14 @@ def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) ->
             "max_episode_steps."
         )
         return
-    if factory.rom:
-        level = reference_scores().get(factory.rom, (-math.inf,))[0]
-        margin = result.stdev / math.sqrt(len(result.scores))
+    if references := factory.reference_scores:
+        level, margin = references[0], result.stdev / math.sqrt(len(result.scores))
+    elif progress.first_scores and factory is experiment.env_factory and not settings.init_from:
+        first = Evaluation(0, progress.first_scores)  # which were played next to at random
+        level = first.mean
+        margin = math.hypot(*(x.stdev / math.sqrt(len(x.scores)) for x in (first, result)))
     else:
-        count, rng = settings.eval_episodes, generator(settings.seed, "random play")
-        sets = play_each_set(
-            None,
-            factory,
-            count,
-            rng,
-            1,
-            quiet=settings.quiet,
-            workers=experiment.workers,
-            epsilon=1,
-            sample=False,
-        )
-        random = evaluation_of(0, sets or [])
-        level, margin = random.mean, math.sqrt((random.stdev**2 + result.stdev**2) / count)
+        return
     if result.mean > level + margin:
         return
     causes = [f"{progress.step:,} steps are too few"]
@@ -69,9 +61,9 @@ def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) ->
         )
     elif may_be_endless:
         causes.insert(0, "no training episode has ended, so set max_episode_steps")
-    if not (factory.rom or getattr(settings, "normalize_observations", False)):
+    if not (factory.rom or settings.normalize_observations):
         causes.append("the observations are not scaled (normalize_observations)")
-    if not (settings.clip_rewards or getattr(settings, "normalize_rewards", False)):
+    if not (settings.clip_rewards or settings.normalize_rewards):
         causes.append("the rewards are not scaled (normalize_rewards)")
     if not factory.rom:
         causes.append("the observation lacks something that the reward depends on (frame_stack)")

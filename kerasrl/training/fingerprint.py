@@ -13,7 +13,7 @@ from kerasrl.compute.optimizers import optimizer_config
 from kerasrl.errors import InputError
 from kerasrl.networks.inputs import example_observations, seen_by_network
 from kerasrl.networks.network import all_layers
-from kerasrl.networks.own_torso import unscaled_inputs
+from kerasrl.networks.own_torso import torso_inputs
 from kerasrl.specs import EnvSpec
 from kerasrl.state import State
 
@@ -65,7 +65,7 @@ class Fingerprint:
     def _features(self) -> np.ndarray:
         if self._torso is None:
             return np.empty(0, np.float32)
-        inputs = unscaled_inputs(self._spec, self._torso)(
+        inputs = torso_inputs(self._spec, self._torso)(
             seen_by_network(self._spec, as_tensors(example_observations(self._spec)))
         )
         return np.asarray(self._torso(inputs, training=False), np.float32)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from kerasrl.checkpoints.manager import CheckpointManager
-from kerasrl.compute.devices import choose_device
+from kerasrl.compute.devices import choose_device, computing_on, device_name
 from kerasrl.compute.startup import start_tensorflow, threads_in_use
 from kerasrl.config.addresses import remote_address
 from kerasrl.config.settings import settings_of
@@ -37,7 +37,7 @@ def launch(
         settings = experiment.settings
         settings.refuse_unused()
         memory(settings).require()
-        _require_copies_and_rendering(experiment)
+        _require_fit_environment(experiment, is_new=not stored)
         _mention_unused(request, experiment, stored)
         if checkpoints:
             checkpoints.keep = settings.keep_checkpoints
@@ -46,6 +46,8 @@ def launch(
 
         start_tensorflow(settings.threads, settings.threads_per_op)
         choose_device(settings.device)
+        if settings.device == "auto" and settings.is_tiny and device_name() == "GPU":
+            cleanup.enter_context(computing_on("/CPU:0"))
         if "threads" in settings.given and threads_in_use() != settings.threads:
             warn("TensorFlow is running already, so threads applies to the emulator only.")
         from kerasrl.compute.graphs import xla_allowed
@@ -60,16 +62,16 @@ def launch(
     return run.progress
 
 
-def _require_copies_and_rendering(experiment: Experiment) -> None:
+def _require_fit_environment(experiment: Experiment, is_new: bool) -> None:
     settings = experiment.settings
-    evaluates_on_copies = settings.eval_freq and experiment.eval_factory is experiment.env_factory
     if settings.env_workers > settings.num_envs:
         warn(
             f"Only {settings.num_envs} of the {settings.env_workers} workers can train, since each "
             "needs an environment. Raise num_envs to use them all."
         )
-    if settings.num_envs > 1 or evaluates_on_copies or settings.input_scaling != "unit":
-        experiment.env_factory.require_copies()
+    if is_new:  # a stored run goes on as it began
+        processes = settings.num_envs if settings.plays_in_workers else settings.env_workers or 1
+        experiment.env_factory.require_fit_for_training(-(-settings.num_envs // processes))
     if settings.gym_monitor:
         experiment.env_factory.require_rendering()
 
@@ -85,8 +87,6 @@ def _mention_unused(
         for name, what in needs.items()
         if name in settings.from_file and written.get(name) != declared[name].default
     ]
-    if settings.recipe == 'task' and not settings.was_set("eval_freq") and not settings.eval_freq:
-        warn("Too few copies of the environment can be made to evaluate the run. Pass an eval_env.")
     if unused and not settings.quiet:
         say(f"Not used from the config: {', '.join(unused)}")
     if not stored:
@@ -102,6 +102,5 @@ def _mention_unused(
             f"The run keeps the settings that it began with, not the {', '.join(other)} of the "
             f"preset {request.preset}."
         )
-    for names in (("remote", "save_azure_container"), ("wandb_project",)):
-        if any(map(stored.get, names)) and not any(getattr(settings, name) for name in names):
-            warn(f"The run had {names[0]} set, which is not inherited. Give it again to keep it.")
+    if stored.get("wandb_project") and not settings.wandb_project:
+        warn("The run had wandb_project set, which is not inherited. Give it again to keep it.")

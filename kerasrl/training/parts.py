@@ -12,7 +12,7 @@ from kerasrl.config.settings import Settings, plain_type, settings_of
 from kerasrl.errors import InputError, reason_of
 from kerasrl.imports import import_name, is_maker, label_of
 from kerasrl.schedules import Schedule
-from kerasrl.seeding import generator, seeded_python_random
+from kerasrl.seeding import GlobalStreams, draw_seed, generator
 
 SettingsType = TypeVar("SettingsType", bound=type[Settings])
 _RESERVED = ("agent", "callbacks", "config", "help", "optimizer", "stopping_criterion", "when")
@@ -78,7 +78,7 @@ def build_part(name: str, part: Any, settings: Any) -> Any:
     values = settings.values() | {"spec": settings.spec}
     arguments = {x.name: values[x.name] for x in _arguments(part) if x.name in values}
     try:
-        with seeded_python_random(generator(settings.seed, name)):
+        with GlobalStreams(draw_seed(generator(settings.seed, name))):
             made = part(**arguments)
     except (TypeError, ValueError) as error:
         raise InputError(

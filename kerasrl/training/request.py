@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kerasrl.checkpoints.dataset import require_apart, require_as_recorded, settings_of_data
+from kerasrl.compute.devices import choose_device
+from kerasrl.compute.startup import start_tensorflow
 from kerasrl.config import stored as stored_settings
 from kerasrl.config.addresses import remote_address
 from kerasrl.config.environment import EnvSettings
@@ -14,26 +16,44 @@ from kerasrl.config.layers import Layer, normalized_key, read_layer, read_with_v
 from kerasrl.config.run import RunSettings, StorageSettings
 from kerasrl.config.setting import flag
 from kerasrl.config.settings import Settings, settings_of
+from kerasrl.config.speed import DeviceSettings
 from kerasrl.config.values import is_users_part
 from kerasrl.config.versions import (
+    BEFORE_THEY_EXISTED,
     FROM_PYTHON_KEY,
+    PACE_KEY,
     SETTINGS_VERSION,
     are_stored_settings,
     version_of,
 )
 from kerasrl.errors import InputError
-from kerasrl.imports import import_name, label_of
+from kerasrl.imports import label_of, wrappers_of
 from kerasrl.policy.metadata import describe_inputs
 from kerasrl.policy.model_file import ModelFile
-from kerasrl.training.fine_tuning import info_of, inherited_settings, torso_maker
+from kerasrl.redaction import first_hidden
+from kerasrl.schedules import Pace
+from kerasrl.training.fine_tuning import (
+    info_of,
+    inherited_settings,
+    require_same_meaning,
+    torso_maker,
+)
 from kerasrl.training.parts import import_object, with_part_settings
 
 if TYPE_CHECKING:
     from kerasrl.envs.factory import EnvFactory, EnvSource
     from kerasrl.envs.workers import Workers
 
-ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
+class Config(NamedTuple):
+    """A config that has been read. A pipe, as of `--config <(...)`, can be read only once."""
+
+    where: str  # for messages
+    written: Layer
+    preset: str | None
+
+
+ConfigSource = Config | str | os.PathLike[str] | Mapping[str, Any] | None
 
 _SOURCE_TORSO = "<torso of init_from>"
 
@@ -83,7 +103,8 @@ class Request:
         arguments: Mapping[str, Any],
     ) -> None:
         self.agent, self._env = agent, None if isinstance(env, str | os.PathLike) else env
-        self.preset = preset_named(agent, config)
+        self.config = config if isinstance(config, Config) else _read_config(agent, config)
+        where, written, self.preset = self.config
         arguments = {key: value for key, value in arguments.items() if value is not None}
         if env is not self._env:
             arguments["env"] = env
@@ -92,7 +113,6 @@ class Request:
             raise InputError(
                 f"optimizer= is for dqn. {agent} takes its optimizer's settings instead."
             )
-        where, written = _read_config(agent, config)
         self._objects = _take_objects(arguments)
         self._model_file = functools.cache(ModelFile)  # a remote one is fetched only once
         self._is_stored_config = are_stored_settings(written)
@@ -132,7 +152,7 @@ class Request:
         # The file's variants depend on resolved values, which depend on the variants. So this is
         # repeated until the two agree, which is nearly always at once.
         while True:
-            experiment = self._resolve(layers[-1], stored or {})
+            experiment = self._resolve(layers[-1], stored or {}, step)
             values = experiment.settings.values()
             spellings = {} if self._env else {"env": (layers[-1] | self.given).get("env")}
             layer = file.layer(lambda name, x: x in (values[name], spellings.get(name)))  # noqa: B023
@@ -145,11 +165,12 @@ class Request:
             layers.append(layer)
         if stored:
             self._require_agreement(experiment.settings, stored)
+            self._require_remote(stored)
             if experiment.settings.num_steps < min(step, stored["num_steps"]):
                 raise self._refusal([f"--num-steps (num_steps) is below the {step:,} done"])
         return experiment
 
-    def _resolve(self, from_file: Layer, stored: Mapping[str, Any]) -> Experiment:
+    def _resolve(self, from_file: Layer, stored: Mapping[str, Any], step: int) -> Experiment:
         from kerasrl.envs.lookup import open_env  # it loads the emulator, which --help does without
 
         kind, version = self.settings_type, version_of(stored) if stored else SETTINGS_VERSION
@@ -171,6 +192,8 @@ class Request:
             data = stored_settings.stored_layer(EnvSettings, data, ())
             written |= data | self.given
 
+        if stored or self._is_stored_config:
+            resumed = subset(kind, BEFORE_THEY_EXISTED) | resumed
         draft, shared = kind(**resumed | written), settings_of(EnvSettings)
         agents_defaults = {
             name: getattr(draft, name)
@@ -183,21 +206,28 @@ class Request:
         may_call = "env" in self.given or (
             "env" in written and not self._is_stored_config and not data
         )
+        if "env_kwargs" in written:  # a secret that was not stored is given again by itself
+            below = (resumed | from_file | data).get("env_kwargs") or {}
+            written["env_kwargs"] = (below if first_hidden(below) else {}) | written["env_kwargs"]
         env_settings, wrappers = subset(EnvSettings, written), self._objects.get("wrapper", ())
         env_factory = open_env(env_settings, self._env, defaults, version, wrappers, may_call)
-        if env_factory.num_envs:
-            resumed.setdefault("num_envs", env_factory.num_envs)
+        resumed = _envs_handed_over(env_factory, kind, resumed | written) | resumed
         require_as_recorded(env_factory.settings, data)
         if stored:
             self._require_agreement(env_factory.settings, stored)
 
         objects = [name for name in self._parts if name == "optimizer"]
+        if getattr(optimizer := self._parts.get("optimizer"), "use_ema", False):
+            updates = round(1 / max(1 - optimizer.ema_momentum, 1e-9))  # type: ignore[union-attr]
+            resumed.setdefault("average_updates", updates)
         settings = kind(
             **resumed | written | env_factory.settings.values(),
             spec=env_factory.spec,
+            is_emulator=env_factory.is_emulator,
             can_copy_env=env_factory.can_copy,
             recipe="" if stored or self.preset or self._is_stored_config else env_factory.recipe,
             version=version,
+            pace=_pace(stored, step, (resumed | written).get("num_steps")),
             given=self.given,
             from_file=from_file.keys() - self.given.keys() - resumed.keys(),
             from_python=[*objects, "env"] if env_factory.is_custom else objects,
@@ -206,6 +236,8 @@ class Request:
         if (eval_env := self._objects.get("eval_env", settings.checked().eval_env)) is not None:
             eval_factory = _open_eval_env(eval_env, env_factory, wrappers)
         source_policy = None if stored else source_policy
+        if source_policy is not None:
+            require_same_meaning(info_of(source_policy), env_factory)
         return Experiment(
             self.agent, settings, env_factory, parts, eval_factory, source_policy, self.preset
         )
@@ -259,6 +291,15 @@ class Request:
         if problems := stored_settings.contradictions(settings, stored):
             raise self._refusal(problems)
 
+    def _require_remote(self, stored: Mapping[str, Any]) -> None:
+        """An address that only a run's files name is never written to, nor left to go stale."""
+        names, storage = ("remote", "save_azure_container"), self.storage()
+        for name in () if storage.was_set(*names) else filter(stored.get, names):
+            raise InputError(
+                f"The run in {storage.save_dir} has a remote copy. Add {flag(name)} {stored[name]} "
+                "to keep it up to date, or --remote none to stop copying."
+            )
+
     def _refusal(self, problems: list[str]) -> InputError:
         return InputError(
             f"Cannot resume the run in {self.storage().save_dir}: {'; '.join(problems)}. "
@@ -271,13 +312,38 @@ def _take_objects(arguments: dict[str, Any]) -> dict[str, Any]:
     objects = {}
     for name in ("eval_env", "init_from"):
         if not isinstance(arguments.get(name), str | os.PathLike | None):
-            objects[name], arguments[name] = arguments[name], f"<{type(arguments[name]).__name__}>"
-    wrappers = arguments.get("wrapper", ())
-    wrappers = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
-    if any(map(callable, wrappers)):
-        objects["wrapper"] = [x if callable(x) else import_name(x, "--wrapper") for x in wrappers]
-        arguments["wrapper"] = [label_of(x) if callable(x) else x for x in wrappers]
+            objects[name], arguments[name] = arguments[name], _description_of(arguments[name])
+    if "wrapper" in arguments:
+        objects["wrapper"], arguments["wrapper"] = wrappers_of(arguments["wrapper"])
     return objects
+
+
+def _pace(stored: Mapping[str, Any], step: int, num_steps: int | None) -> Pace | None:
+    """Returns how schedules go on in a run whose length has changed, now or earlier."""
+    pace = Pace(*stored[PACE_KEY]) if stored.get(PACE_KEY) else None
+    if not step or num_steps == stored["num_steps"]:
+        return pace
+    pace = pace or Pace(0, 0, stored["num_steps"])
+    return Pace(step, pace.position_at(step, stored["num_steps"]), pace.length)
+
+
+def _description_of(given: Any) -> str:
+    """Returns what tells one `eval_env` from another in a report, such as `<CartPole-v1>`."""
+    name = getattr(getattr(given, "spec", None), "id", None) or getattr(given, "__qualname__", None)
+    return f"<{name or type(getattr(given, 'unwrapped', given)).__name__}>"
+
+
+def _envs_handed_over(factory: "EnvFactory", kind: type[RunSettings], written: Layer) -> Layer:
+    """Returns `num_envs` for the environments that the user has made, unless more are asked for."""
+    wanted, given = written.get("num_envs"), factory.num_envs
+    if factory.is_instance and kind.plays_in_workers and not wanted and given == 1:
+        raise InputError(
+            "This agent plays in worker processes, which can only have copies of an instance. "
+            "Pass its class or a function that makes it, or ask for copies with num_envs."
+        )
+    if written.get("env_workers") or kind.plays_in_workers or (wanted or 0) > (given or 0):
+        factory.allow_copies()
+    return {"num_envs": given} if given and not (given == 1 and written.get("env_workers")) else {}
 
 
 def _open_eval_env(source: "EnvSource", training: "EnvFactory", wrappers: Any) -> "EnvFactory":
@@ -286,6 +352,7 @@ def _open_eval_env(source: "EnvSource", training: "EnvFactory", wrappers: Any) -
 
     settings, is_name = training.settings, isinstance(source, str)
     values = {k: x for k, x in settings.values().items() if x is not None and k != "env_kwargs"}
+    values["input_order"] = tuple(training.spec.inputs)
     written = {"env": source} if is_name else {"wrapper": None}
     factory = open_env(
         written, None if is_name else source, values, settings.version, wrappers if is_name else ()
@@ -299,8 +366,7 @@ def _open_eval_env(source: "EnvSource", training: "EnvFactory", wrappers: Any) -
     return factory
 
 
-def _read_config(agent: str, config: ConfigSource) -> tuple[str, Layer]:
-    """Returns a name for messages, and the contents."""
+def _read_config(agent: str, config: ConfigSource) -> Config:
     if not isinstance(config, str | os.PathLike | Mapping | None):
         raise InputError("config must be a preset's name, the path of a file, or a dict.")
     if isinstance(config, Mapping | None):
@@ -310,7 +376,7 @@ def _read_config(agent: str, config: ConfigSource) -> tuple[str, Layer]:
     for key in [key for key in written if normalized_key(key) == "agent"]:
         if (meant_for := str(written.pop(key)).lower()) != agent.lower():
             raise InputError(f"{where} is for the agent {meant_for}, not {agent}.")
-    return where, written
+    return Config(where, written, preset_named(agent, config))
 
 
 def _users_parts(settings_type: type, written: Mapping[str, Any]) -> dict[str, Any]:
@@ -321,5 +387,15 @@ def _users_parts(settings_type: type, written: Mapping[str, Any]) -> dict[str, A
         if not isinstance(value, str):
             parts[name] = value
         elif is_users_part(value) or not declared[name].choices:
+            _prepare_device(written)
             parts[name] = import_object(value.strip(), flag(name))
     return parts
+
+
+def _prepare_device(written: Mapping[str, Any]) -> None:
+    """Applies the device and the threads, before a module that builds layers fixes them."""
+    spelled = {normalized_key(key): value for key, value in written.items()}
+    settings = DeviceSettings(**read_layer(DeviceSettings, subset(DeviceSettings, spelled)))
+    start_tensorflow(settings.threads)
+    if settings.device == "cpu":
+        choose_device("cpu")

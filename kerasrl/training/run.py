@@ -1,6 +1,7 @@
 """A run: what an agent builds its parts from, and what happens between the steps of its loop."""
 
 import contextlib
+import copy
 import pkgutil
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,28 +11,31 @@ from typing import Any, Self
 import keras
 import numpy as np
 
+from kerasrl.checkpoints.legacy import upgraded_state
 from kerasrl.checkpoints.manager import CheckpointManager
 from kerasrl.config.network import Initialization
 from kerasrl.config.settings import settings_of
 from kerasrl.config.stored import differences
 from kerasrl.console import heartbeat, say
 from kerasrl.envs.batched import BatchedEnv, Episode
-from kerasrl.errors import InputError, TrainingError, WorkerError, warn
+from kerasrl.envs.stepping import SimulatorBackend
+from kerasrl.errors import DivergedError, InputError, TrainingError, warn
 from kerasrl.loggers.base import Logger
 from kerasrl.loggers.console import ConsoleLogger
 from kerasrl.loggers.notebook import NotebookLogger, is_in_notebook
 from kerasrl.networks.builder import NetworkBuilder
 from kerasrl.networks.inputs import example_observations
-from kerasrl.networks.own_torso import warn_of_training_mode
+from kerasrl.networks.own_torso import refuse_float16, warn_of_training_mode
+from kerasrl.networks.scaler import scaler_for
 from kerasrl.networks.transfer import copy_weights
 from kerasrl.policy.play import envs_for
 from kerasrl.policy.policy import Policy, policy_info
-from kerasrl.policy.rehearsal import check_saving
-from kerasrl.runs.progress import Callback, Progress, StoppingCriterion
+from kerasrl.replay.uniform import ReplayBuffer
+from kerasrl.runs.progress import FIRST_EPISODES, Callback, Progress, StoppingCriterion
 from kerasrl.runs.status import Status
 from kerasrl.schedules import periods_between
 from kerasrl.seeding import generator
-from kerasrl.signals import StopSignals, exit_status, stop_for
+from kerasrl.signals import StopSignals, exception_for, exit_status
 from kerasrl.state import State, restore, state_of
 from kerasrl.training.announcement import announcement
 from kerasrl.training.checks import require_finite
@@ -44,6 +48,8 @@ from kerasrl.training.store import Store
 
 # The emulator holds Python's lock while it loads, so a heartbeat cannot tell of a long start.
 GAMES_THAT_START_SLOWLY = 17
+INIT_FROM_STEPS = 100_000
+SCALED_BY = 2048  # observations of a replay
 
 
 class Run:
@@ -56,6 +62,7 @@ class Run:
     Attributes:
         settings: The frozen settings.
         spec: The shapes and types of the environment's observations and actions.
+        scaler: Fits the networks' inputs and values to the task, between the loop's rounds.
         progress: How far the run has come. It exists from `start` on.
     """
 
@@ -77,16 +84,22 @@ class Run:
         self._own_parts = {k: build_part(k, x, self.settings) for k, x in experiment.parts.items()}
         has_lr = getattr(self.settings, "lr", None) is not None
         self._fingerprint = Fingerprint(self.spec, self._own_parts, has_lr)
+        self.scaler = scaler_for(self.settings)
         self._builder: NetworkBuilder | None = None
         self._parts: dict[str, Any] = {}
         self._loggers: list[Logger] = []
-        self._has_trained = self._met_criterion = False
+        self._has_trained = self._met_criterion = self._evaluates_in_place = False
         self._saved_step, self._is_saved, self._has_news = 0, False, False
 
     @property
     def step(self) -> int:
         """The steps taken so far, summed over all environments."""
         return self.progress.step
+
+    @property
+    def inherited_steps(self) -> int:
+        """The steps of data that the scaling of the present weights stands for."""
+        return self.step + (INIT_FROM_STEPS if self.settings.init_from else 0)
 
     def rng(self, *names: str | int) -> np.random.Generator:
         """Returns a new generator, seeded by the run's seed and these names."""
@@ -107,6 +120,10 @@ class Run:
                 workers=self._experiment.workers,
             )
         self._cleanup.callback(envs.close)
+        envs.observer = self.scaler.observe
+        if isinstance(envs.backend, SimulatorBackend) and self._evaluation_would_interfere():
+            envs.backend.between_episodes = lambda: self._evaluate(last=False)
+            self._evaluates_in_place = True
         return envs
 
     def network_builder(
@@ -119,12 +136,15 @@ class Run:
             examples: Observations to scale the inputs by, in place of random play.
         """
         settings, torso, source = self.settings, self.part("network"), self._experiment.init_from
-        source = None if source is None else model_of(source)
+        source = None if source is None else model_of(source, torso)
         if torso is not None:
             warn_of_training_mode(torso)
-        self._builder = NetworkBuilder(
-            self.env_factory, settings, settings.seed, initialization, torso, examples, source
-        )
+        if torso is not None and not self._manifest:
+            refuse_float16(torso)
+        if examples is None and (self._manifest or source is not None):
+            examples = example_observations(self.spec)  # the true statistics are among the weights
+        parts = (self.scaler, initialization, torso, examples, source)
+        self._builder = NetworkBuilder(self.env_factory, settings, settings.seed, *parts)
         return self._builder
 
     def part(self, name: str) -> Any:
@@ -170,7 +190,7 @@ class Run:
         """
         self.progress = Progress(policy, self.settings.num_steps)
         loggers = self._store.loggers() if self._store else {}
-        own = {"progress": self.progress, **loggers}
+        own = {"progress": self.progress, "scaler": self.scaler, **loggers}
         if taken := (own.keys() | {"user_parts"}) & parts.keys():
             raise ValueError(f"The run has a part named {min(taken)} itself. Choose another name.")
         if fixed := [k for k, x in parts.items() if isinstance(x, int | float | str | tuple)]:
@@ -181,6 +201,7 @@ class Run:
             self.say(line)
         if self._store:
             self._restore(self._store.checkpoints)
+        self._begin_scaling()
         self._signals.hold()
         if self._store:
             self._store.begin(self.step)
@@ -190,7 +211,9 @@ class Run:
             loggers["wandb"] = self._store.wandb_logger()
         if not self.settings.quiet:
             kind = NotebookLogger if is_in_notebook() else ConsoleLogger
-            loggers["console"] = kind(self.settings.progress_metrics, self.env_factory.reference_scores)
+            loggers["console"] = kind(
+                self.settings.progress_metrics, self.env_factory.reference_scores
+            )
         self._clock_zero = time.monotonic() - self.progress.seconds
         for logger in loggers.values():
             logger.on_start(self.progress)
@@ -211,6 +234,8 @@ class Run:
         progress.step += steps
         progress.seconds = time.monotonic() - self._clock_zero
         progress.games = list(episodes)
+        if progress.episodes < FIRST_EPISODES:
+            progress.first_scores += [episode.score for episode in progress.games]
         progress.episodes += len(progress.games)
         progress.recent_scores.extend(episode.score for episode in progress.games)
         progress.metrics.update(numbers)
@@ -222,18 +247,21 @@ class Run:
 
     def continues(self) -> bool:
         """Evaluates, calls back and saves as due, and returns whether to go on training."""
-        self._evaluate(last=self.step >= self.settings.num_steps)
+        if (is_last := self.step >= self.settings.num_steps) or not self._evaluates_in_place:
+            self._evaluate(last=is_last)
         if self._has_news:
             self._has_news = False
             for callback in self._callbacks:
                 callback(self.progress)
-        if self._signals.received or self.step >= self.settings.num_steps:
+        if self._signals.received or is_last:
             return False
         if self._stopping_criterion and self._stopping_criterion(self.progress):
             self._met_criterion = True
             return False
         if periods_between(self._saved_step, self.step, self.settings.save_freq):
             self._save(must_succeed=False)
+            self._renew_final_policy()
+        self._scale()
         return True
 
     def say(self, message: str) -> None:
@@ -250,24 +278,50 @@ class Run:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        """Without an error, ends the run and saves it."""
+        """Ends the run and saves it, however it ends. An exception is given the policy."""
         with self._cleanup:
             self._cleanup.callback(self._signals.release)
             try:
                 if not error:
                     self._finish()
-                elif isinstance(error, WorkerError) and self._has_trained:
-                    self._save_despite_workers()
+                elif self._is_sound_after(error):
+                    self._save_after_error()
             except BaseException as failure:
-                self._close_side_jobs(failure)
+                error = failure
                 raise
-            self._close_side_jobs(error)
+            finally:
+                self._close_side_jobs(error)
+                self._hand_over_policy(error)
         if not error and self._signals.received:
-            hint = (
-                f" and saved. To resume, use --save-dir {self._store.folder}" if self._store else ""
-            )
-            self.say(f"Stopped at step {self.step:,}{hint}")
-            stop_for(self._signals.received)
+            self.say(f"Stopped at step {self.step:,}{self._store.hints() if self._store else ''}")
+            self._hand_over_policy(stop := exception_for(self._signals.received))
+            raise stop
+
+    def _is_sound_after(self, error: BaseException) -> bool:
+        """A second Ctrl-C may have come in the middle of an update."""
+        is_unsound = isinstance(error, DivergedError) or self._signals.is_forced
+        return self._has_trained and not is_unsound
+
+    def _hand_over_policy(self, error: BaseException | None) -> None:
+        """Makes the policy a value. The user's torso is the one part that can be trained again."""
+        if not self._parts or isinstance(error, DivergedError):
+            return
+        self._describe_env()
+        if "network" in self._own_parts:
+            self.progress.policy = copy.deepcopy(self.progress.policy)
+        if error:
+            with contextlib.suppress(AttributeError):  # its class may use the name, or be frozen
+                error.policy = self.progress.policy  # type: ignore[attr-defined]
+
+    def _describe_env(self) -> None:
+        """A callback may have changed the environment, so that its id no longer names it."""
+        self.progress.policy.info.update(self.env_factory.protocol())
+
+    def _evaluation_would_interfere(self) -> bool:
+        settings, factory = self.settings, self._experiment.eval_factory
+        count = settings.num_envs + envs_for(settings.eval_episodes)
+        is_here = settings.eval_freq and not settings.env_workers
+        return bool(is_here and factory.interferes_with(self.env_factory, count))
 
     def _waiting(self, activity: str) -> contextlib.AbstractContextManager[None]:
         return heartbeat(lambda: f"{activity}...", quiet=self.settings.quiet)
@@ -275,19 +329,32 @@ class Run:
     def _try_what_comes_later(self) -> None:
         """Tries now what would otherwise fail only after training."""
         factory = self._experiment.eval_factory
-        if self.settings.eval_freq and (factory is self.env_factory or factory.can_copy()):
+        if self.settings.eval_freq and not self._evaluates_in_place and factory.can_copy():
             with self._waiting("Trying the environments for evaluation"):
                 factory.require_envs(envs_for(self.settings.eval_episodes))
-        if self._own_parts.keys() & {"network", "head"} or self._experiment.is_users_agent:
-            examples = example_observations(self.spec)
-            check_saving(self.progress.policy, examples, will_be_saved=bool(self._store))
-        for warning in self.env_factory.warnings():
-            warn(warning)
+        is_users = self._own_parts.keys() & {"network", "head"} or self._experiment.is_users_agent
+        if is_users and self._store and not self._manifest:
+            self._store.require_savable(self.progress.policy)
+
+    def _begin_scaling(self) -> None:
+        """Starts the scaler, unless the checkpoint had its data. A replay may have some."""
+        self._replays = [part for part in self._parts.values() if isinstance(part, ReplayBuffer)]
+        if not self.scaler.has_begun:
+            self.scaler.begin(self.inherited_steps)
+            for replay in filter(len, self._replays[:1]):
+                observations = replay.sample_observations(SCALED_BY, self.rng("calibration"))
+                self.scaler.observe_all(observations, *replay.rewards_in_order())
+
+    def _scale(self) -> None:
+        self.scaler.fit()
+        for replay in self._replays:
+            replay.reward_limit = self.scaler.reward_limit
 
     def _restore(self, checkpoints: CheckpointManager) -> None:
         loaded, checkpoints.loaded = checkpoints.loaded, None
         if not (loaded and self._manifest):
             return
+        loaded = upgraded_state(loaded)
         self._fingerprint.require_same_description(loaded.setdefault("user_parts", {}))
         with self._waiting("Restoring the episodes in progress"):
             for name, part in self._parts.items():
@@ -322,20 +389,25 @@ class Run:
                 "nothing was trained. Raise num_steps to extend it, or choose another save_dir."
             )
 
-    def _save_despite_workers(self) -> None:
-        """Saves a run whose workers have failed. Its backends keep their last whole step."""
+    def _save_after_error(self) -> None:
+        """Environments keep their last whole step, so a built-in agent then resumes exactly."""
         self._is_saved = False
         self._save(must_succeed=False)
         with contextlib.suppress(TrainingError):
             self._save_policy()
-        if self._is_saved:
-            self.say(
-                f"Saved at step {self.step:,}. To resume, use --save-dir {self.settings.save_dir}"
-            )
+        if self._store and self._is_saved:
+            self.say(f"Ended at step {self.step:,}{self._store.hints()}")
 
     def _save_policy(self) -> None:
         if self._store:
+            self._describe_env()
             self._store.save_policy(self.progress.policy)
+
+    def _renew_final_policy(self) -> None:
+        """Keeps the final model of a run that was resumed from being older than anything else."""
+        if self._store and self._store.has_final_policy:
+            with contextlib.suppress(TrainingError):  # the checkpoint has warned of a full disk
+                self._save_policy()
 
     def _close_side_jobs(self, error: BaseException | None) -> None:
         try:
@@ -343,23 +415,26 @@ class Run:
                 logger.close(self.progress, exit_status(error, self._signals.received))
             if self._store and not error:
                 self._store.end(Status(self._is_finished, self.step))
+            elif self._store and error and self._is_sound_after(error):
+                with contextlib.suppress(OSError):  # the error that ended the run matters more
+                    self._store.end(Status(False, self.step))
         finally:
             if self._store:
                 with self._waiting("Uploading the run"):
-                    self._store.close(wait=not error)
+                    self._store.close(wait=not error or self._is_sound_after(error))
 
     def _evaluate(self, *, last: bool) -> None:
         progress, signals = self.progress, self._signals
         if signals.received or not is_evaluation_due(self.settings, progress, last=last):
             return
-        try:
+        factory = self._experiment.eval_factory
+        with factory.lent() if self._evaluates_in_place else contextlib.nullcontext():
             result = evaluate(self._experiment, progress, lambda: bool(signals.received))
-        except Exception:
-            self._save(must_succeed=False)  # training itself is sound up to here
-            raise
         if result:
             progress.evaluation, progress.seconds = result, time.monotonic() - self._clock_zero
             self._is_saved = False
+            self._describe_env()
+            self._renew_final_policy()
             for logger in self._loggers:
                 logger.on_evaluation(progress, result)
 

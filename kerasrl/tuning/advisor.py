@@ -25,9 +25,11 @@ _STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed
 class Advisor:
     """Keeps no state: each answer comes from a study that is built from the trials so far."""
 
-    def __init__(self, space: dict[str, Range | list[Any]], seed: int, num_steps: int) -> None:
+    def __init__(
+        self, space: dict[str, Range | list[Any]], seed: int, num_steps: int, eval_freq: int = 1
+    ) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._space, self._seed = space, seed
+        self._space, self._seed, self._eval_freq = space, seed, eval_freq
         self._distributions = {name: _distribution(x) for name, x in space.items()}
         self._pruner = optuna.pruners.MedianPruner(
             TRIALS_BEFORE_PRUNING, int(SHARE_BEFORE_PRUNING * num_steps)
@@ -41,7 +43,7 @@ class Advisor:
 
     def should_prune(self, candidate: Candidate, candidates: list[Candidate]) -> bool:
         trial = self._study(candidates, optuna.samplers.RandomSampler(0)).ask()
-        for step, mean in candidate.evaluations:
+        for step, mean in self._as_planned(candidate).items():
             trial.report(mean, step)
         return trial.should_prune()
 
@@ -57,6 +59,10 @@ class Advisor:
                 settings[name] = min(max(rounded, dimension.low), dimension.high)
         return settings
 
+    def _as_planned(self, candidate: Candidate) -> dict[int, float]:
+        """Returns the evaluations by the steps that they were due at, which all trials share."""
+        return {step - step % self._eval_freq: mean for step, mean in candidate.evaluations}
+
     def _study(self, candidates: Iterable[Candidate], sampler: Any) -> optuna.Study:
         study = optuna.create_study(direction="maximize", sampler=sampler, pruner=self._pruner)
         study.add_trials(
@@ -65,7 +71,7 @@ class Advisor:
                 value=candidate.score if candidate.state == "finished" else None,
                 params=candidate.parameters,
                 distributions=self._distributions,
-                intermediate_values=dict(candidate.evaluations),
+                intermediate_values=self._as_planned(candidate),
             )
             for candidate in candidates
             if candidate.state != "running"

@@ -1,6 +1,7 @@
 """The file of a search: settings at the top, ranges in [search], and how much to try in [tune]."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +67,10 @@ def _dimension(settings_type: type, key: str, written: Any) -> Range | list[Any]
     if not is_typed or table.keys() - {"low", "high", "log"}:
         raise InputError(f"{key} in [search] must be a list of values, or a range: {_EXAMPLE}.")
     assert low is not None and high is not None
-    if not low < high or (log and low <= 0):
-        raise InputError(f"The range of {key} needs low below high, and with log above 0.")
+    if not -math.inf < low < high < math.inf or (log and low <= 0):
+        raise InputError(
+            f"The range of {key} needs finite ends, low below high, and with log above 0."
+        )
     # The setting decides, since 0 and 1 may be the ends of a range of fractions.
     setting = settings_of(settings_type).get(name)
     is_whole = setting.type in (int, tuple[int, ...]) if setting else type(low + high) is int

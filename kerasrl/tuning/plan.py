@@ -2,17 +2,19 @@
 
 import contextlib
 import dataclasses
+import json
 from pathlib import Path
 from typing import Any
 
 from kerasrl.agents.registry import find_agent
-from kerasrl.config.layers import setting_name
+from kerasrl.config.layers import normalized_key, setting_name
 from kerasrl.errors import InputError
+from kerasrl.redaction import without_secrets
 from kerasrl.sweeps.plan import Planner
 from kerasrl.sweeps.trial import Trial
 from kerasrl.tuning.advisor import Advisor
 from kerasrl.tuning.file import SearchFile
-from kerasrl.tuning.record import Candidate
+from kerasrl.tuning.record import CONFIG_FILE, Candidate
 
 LEAST_EVALUATIONS = 5
 CONFIRMATION_SEEDS = 1_000_000  # start this far above the search's
@@ -42,12 +44,15 @@ class SearchPlan:
                 f"In {file.sweep.path}: trials are judged by evaluations, so eval_freq cannot be 0."
             )
         self._seed = resolved["seed"]
-        self.advisor = Advisor(file.space, self._seed, resolved["num_steps"])
+        eval_freq = resolved["eval_freq"] if "eval_freq" in file.sweep.top else top["eval_freq"]
+        self.advisor = Advisor(file.space, self._seed, resolved["num_steps"], eval_freq)
         kind = find_agent(self.example.agent).settings_type
         fixed = {setting_name(kind, key) or key for key in top} - set(_PLACEMENT)
+        config = self.example.config
         self.question = {name: resolved.get(name) for name in sorted(fixed)} | {
-            "config": self.example.config if isinstance(self.example.config, str) else None,
-            "[search]": {name: repr(dimension) for name, dimension in file.space.items()},
+            "config": config if isinstance(config, str) else None,
+            CONFIG_FILE: None if isinstance(config, str) else _settings_in(config or {}),
+            "[search]": {name: repr(without_secrets(x)) for name, x in file.space.items()},
         }
 
     def trial(self, candidate: Candidate) -> Trial:
@@ -80,3 +85,10 @@ class SearchPlan:
             with contextlib.suppress(InputError):
                 return self._planner.trial(point, "trial")
         return self._planner.trial(points[0], "trial")
+
+
+def _settings_in(config: dict[str, Any]) -> str:
+    """Returns what a config file says of the task, whatever its order or layout."""
+    settings = {normalized_key(key): value for key, value in config.items()}
+    task = {name: value for name, value in settings.items() if name not in _PLACEMENT}
+    return json.dumps(without_secrets(task), sort_keys=True, default=str)

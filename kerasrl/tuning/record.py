@@ -7,8 +7,10 @@ from typing import Any, Literal
 
 from kerasrl import atomic
 from kerasrl.errors import InputError
+from kerasrl.redaction import without_secrets
 
 FILE, FORMAT_VERSION = "tune.json", 1
+CONFIG_FILE = "config file"
 
 
 @dataclasses.dataclass
@@ -43,6 +45,10 @@ def read_candidates(save_dir: Path, question: dict[str, Any]) -> list[Candidate]
             f"{path} is not a search of kerasrl's. Choose another --save-dir."
         ) from None
     question = json.loads(json.dumps(question))
+    # Release 0.2.0 did not record that, and hid fewer secrets.
+    stored = {CONFIG_FILE: question[CONFIG_FILE]} | stored
+    if stored.get("env_kwargs"):
+        stored["env_kwargs"] = without_secrets(stored["env_kwargs"])
     if changed := [name for name in stored | question if stored.get(name) != question.get(name)]:
         raise InputError(
             f"The search in {save_dir} began with another {changed[0]}, so its trials cannot be "

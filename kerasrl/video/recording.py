@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,8 @@ def record(
     *,
     seed: int = 0,
     overlay: str | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrapper: Any = None,
 ) -> Video:
     """Films one episode.
 
@@ -60,13 +63,15 @@ def record(
         env: As for `evaluate`. An instance needs `render_mode="rgb_array"`.
         seed: Decides the episode, and every random choice.
         overlay: values or distribution, to draw them for each action beside the picture.
+        env_kwargs: As for `evaluate`.
+        wrapper: As for `evaluate`.
     """
     require_whole_number("seed", seed, 0)
     if overlay not in (None, *OVERLAYS):
         raise InputError(f"overlay must be {' or '.join(OVERLAYS)}, not {overlay!r}.")
     with tempfile.TemporaryDirectory() as scratch:
         file = require_free_for_video(Path(path or Path(scratch, "episode.mp4")))
-        policy, factory = policy_and_env(policy, env)
+        policy, factory = policy_and_env(policy, env, env_kwargs, wrapper)
         factory.require_rendering()
         how = {"epsilon": policy.info["eval_epsilon"], "sample": policy.info["eval_sample"]}
         episode = film(policy, factory, file, generator(seed, "record"), overlay, quiet=True, **how)

@@ -35,7 +35,9 @@ def test_a_model_gives_its_outputs(name):
     assert_close(outputs_of(kerasrl.load("run", **network)), expected)
 
 
-@pytest.mark.parametrize("name", ["0.1.0/dqn-defaults", "0.1.0/dqn-pixels", "0.1.0/ppo-lstm", "0.2.0/ppo-depot"])
+@pytest.mark.parametrize(
+    "name", ["0.1.0/dqn-defaults", "0.1.0/dqn-pixels", "0.1.0/ppo-lstm", "0.2.0/ppo-depot"]
+)
 def test_a_new_export_replaces_the_stored_one_and_has_its_signature(name):
     def signature():
         serve = tf.saved_model.load("run/saved_model").signatures["serving_default"]
@@ -47,7 +49,10 @@ def test_a_new_export_replaces_the_stored_one_and_has_its_signature(name):
     assert signature() == stored
 
 
-@pytest.mark.parametrize("name", [k for k, x in EACH_RUN.items() if "replay_buffer_size" in x.settings] + ["0.1.0/dqn-defaults"])
+@pytest.mark.parametrize(
+    "name",
+    [k for k, x in EACH_RUN.items() if "replay_buffer_size" in x.settings] + ["0.1.0/dqn-defaults"],
+)
 def test_a_replay_holds_its_transitions(name):
     expected = copy_here(name)["replay"]
     found = replay_contents(EACH_RUN[name], "run")

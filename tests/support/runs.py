@@ -16,6 +16,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from kerasrl.agents.registry import AGENTS
 from kerasrl.checkpoints.archive import read_checkpoint
 from kerasrl.cli.main import main
+from kerasrl.errors import DivergedError
 
 ROOT = Path(__file__).parents[2]
 
@@ -190,8 +191,8 @@ def assert_same_run(folder, other):
     np.testing.assert_equal(outcome(folder), outcome(other))
 
 
-class Crash(Exception):  # noqa: N818
-    pass
+class Crash(DivergedError):  # noqa: N818
+    """The one kind of error after which a run does not save, as it cannot after a kill."""
 
 
 def crash_at(step):

@@ -12,9 +12,7 @@ from hypothesis import strategies as st
 
 import kerasrl
 from kerasrl.networks.heads import WideCategoricalHead
-from kerasrl.networks.normalizer import Normalizer
 from tests.support.envs import Paying, Treadmill, licensed
-from tests.support.parts import q_learner
 from tests.support.runs import resolved
 from tests.support.tasks import Guess
 
@@ -51,19 +49,6 @@ def test_a_default_yields_to_what_the_user_gave():
 def test_the_defaults_make_no_more_environments_than_can_exist(licences, num_envs, eval_freq):
     settings, _ = resolved("dqn", env := licensed(licences))
     assert (settings.num_envs, settings.eval_freq, env.in_use) == (num_envs, eval_freq, 0)
-
-
-def test_the_statistics_by_hand():
-    learner = q_learner(Treadmill(), config=None, hidden=[4])
-    normalizer = Normalizer(learner.model, learner.value_scale, gamma=0.5, value_range=10)
-    normalizer.observe(np.float32([[1], [3]]))
-    normalizer.observe(np.float32([[5], [7]]))
-    for reward, is_terminal in ((4, False), (4, True), (-5, False)):
-        normalizer.observe_rewards(np.array([reward]), np.array([is_terminal]))
-    normalizer.publish()
-    assert normalizer.scale == pytest.approx((0.5 * 4 + 4) / 10)
-    scaled = learner.model.inputs(np.float32([[4], [9], [1e9]]))
-    np.testing.assert_allclose(scaled, [[0], [5 / np.sqrt(5)], [10]], rtol=1e-5)
 
 
 @given(st.lists(st.floats(-30, 30, width=32), min_size=3, max_size=3), st.integers(2, 60))

@@ -9,11 +9,9 @@ from kerasrl.agents.a3c.learner import make_learner
 from kerasrl.agents.a3c.pool import WorkerPool
 from kerasrl.agents.a3c.shared import SharedParameters, flatten
 from kerasrl.agents.a3c.worker import Start
-from kerasrl.agents.actor_critic.collector import VALUE_RANGE
 from kerasrl.compute.variables import values_of
 from kerasrl.config.actor_critic import A3CSettings
 from kerasrl.networks.actor_critic import ActorCritic
-from kerasrl.networks.normalizer import Normalizer
 from kerasrl.state import State
 from kerasrl.training.run import Run
 
@@ -25,14 +23,11 @@ class Snapshot:
 
     def __init__(self, settings: A3CSettings, network: ActorCritic) -> None:
         self.network, self._learner = network, make_learner(settings, network)
-        self._normalizer = Normalizer(
-            network.torso, network.value_scale, settings.gamma, VALUE_RANGE
-        )
         self._mean_squares = np.zeros_like(flatten(values_of(self.network.weights)))
 
     def share(self, num_workers: int, step: int) -> SharedParameters:
         shared = SharedParameters(
-            len(self._mean_squares), num_workers, self._normalizer.statistics.tolist()
+            len(self._mean_squares), num_workers, self.network.scaler.statistics.tolist()
         )
         shared.weights[:] = flatten(values_of(self.network.weights))
         shared.mean_squares[:] = self._mean_squares
@@ -42,21 +37,15 @@ class Snapshot:
     def take(self, shared: SharedParameters) -> None:
         self._learner.load(shared.weights)
         self._mean_squares = shared.mean_squares.copy()
-        self._normalizer.statistics = shared.statistics.copy()
-        self._normalizer.publish()
+        self.network.scaler.statistics = shared.statistics.copy()
+        self.network.scaler.publish()
 
     def get_state(self) -> State:
-        return {
-            "network": self.network.get_state(),
-            "mean_squares": self._mean_squares,
-            "normalizer": self._normalizer.get_state(),
-        }
+        return {"network": self.network.get_state(), "mean_squares": self._mean_squares}
 
     def set_state(self, state: State) -> None:
         self.network.set_state(state["network"])
         self._mean_squares = state["mean_squares"]
-        if "normalizer" in state:
-            self._normalizer.set_state(state["normalizer"])
 
 
 def train(settings: A3CSettings, run: Run) -> None:
@@ -72,7 +61,8 @@ def train(settings: A3CSettings, run: Run) -> None:
     shared = model.share(settings.num_envs, run.step)
 
     def make_start() -> Start:
-        return Start(network.get_state(), run.progress.episodes // settings.num_envs)
+        episodes = run.progress.episodes // settings.num_envs
+        return Start(network.get_state(), episodes, run.inherited_steps)
 
     pool = WorkerPool(job, make_start, shared)
     try:
@@ -84,7 +74,8 @@ def train(settings: A3CSettings, run: Run) -> None:
             model.take(shared)
             # Workers race, so an episode's count may lie just outside this report's stretch.
             episodes = [
-                episode.moved(step=min(max(episode.step, run.step), step)) for episode in episodes
+                episode._replace(step=min(max(episode.step, run.step), step))
+                for episode in episodes
             ]
             metrics["updates"] = step // settings.rollout_steps
             run.report(step - run.step, sorted(episodes, key=lambda episode: episode.step), metrics)

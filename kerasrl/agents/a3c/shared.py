@@ -26,7 +26,7 @@ class SharedParameters:
 
     @property
     def statistics(self) -> np.ndarray:
-        """A `Normalizer`'s. An update that is lost in a race does no harm to a running mean."""
+        """A `Scaler`'s. The first worker fits them, and the others follow."""
         return np.ctypeslib.as_array(self._statistics)
 
     @property

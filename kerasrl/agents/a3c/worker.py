@@ -27,6 +27,7 @@ class Start(NamedTuple):
 
     network: State
     episodes_filmed: int
+    inherited_steps: int  # that the network's scaling stands for
 
 
 def work(parent: Connection, job: Job, start: Start, shared: SharedParameters, index: int) -> None:
@@ -57,29 +58,36 @@ def _learn(
     from kerasrl.compute.variables import values_of
     from kerasrl.networks.actor_critic import ActorCritic
     from kerasrl.networks.builder import NetworkBuilder
+    from kerasrl.networks.inputs import example_observations
+    from kerasrl.networks.scaler import scaler_for
 
     cleanup.enter_context(xla_allowed(settings.xla))
     env_factory, torso = job.unpack()
-    builder = NetworkBuilder(env_factory, settings, settings.seed, settings.initialization, torso)
+    scaler, examples = scaler_for(settings), example_observations(env_factory.spec)
+    builder = NetworkBuilder(
+        env_factory, settings, settings.seed, scaler, settings.initialization, torso, examples
+    )
     network = ActorCritic(builder, settings.lstm_units, settings.shared_torso)
     network.set_state(start.network)
     # The step is in the seed so that a resumed or replaced worker plays new episodes.
     rng = generator(settings.seed, "worker", index, shared.steps_of(-1) + shared.steps_of(index))
     # Every core has a worker, so an emulator thread would add only the cost of waiting for it.
-    envs = env_factory.make(
-        1, rng, threads=0, **_watchers(settings, env_factory, start, index, cleanup)
-    )
+    watchers = _watchers(settings, env_factory, start, index, cleanup)
+    envs = env_factory.make(1, rng, threads=0, training=True, first_index=index, **watchers)
     cleanup.callback(envs.close)
     returns = (settings.rollout_steps, settings.gamma, settings.gae_lambda)
     collector, learner = (
         RolloutCollector(network, envs, rng, *returns),
         make_learner(settings, network),
     )
-    collector.normalizer.statistics = shared.statistics
-    collector.normalizer.publish()
+    scaler.set_state({"unit": shared.statistics[0]})
+    scaler.begin(start.inherited_steps)
+    scaler.statistics, envs.observer = shared.statistics, None if index else scaler.observe
     reported_at = 0.0
 
     while shared.step < settings.num_steps and not parent.poll():
+        scaler.fit()
+        scaler.publish()
         learner.load(shared.weights)
         rollout, episodes = collector.collect()
         gradient, metrics = learner.gradient(rollout)
@@ -97,7 +105,7 @@ def _learn(
                 "explained_variance": rollout.explained_variance(),
             }
             ended_at = step + settings.rollout_steps
-            episodes = [episode.moved(env_index=index, step=ended_at) for episode in episodes]
+            episodes = [episode._replace(env_index=index, step=ended_at) for episode in episodes]
             parent.send((episodes, metrics))
             reported_at = time.monotonic()
         shared.count(index, settings.rollout_steps)

@@ -1,21 +1,22 @@
 """Plays the current policy, to collect rollouts."""
 
-import copy
-
 import numpy as np
 
 from kerasrl.envs.batched import BatchedEnv, Episode
 from kerasrl.networks.acting import Acting
 from kerasrl.networks.actor_critic import ActorCritic
-from kerasrl.networks.normalizer import Normalizer
 from kerasrl.replay.rollout import Rollout, generalized_advantages
 from kerasrl.state import State
 
-VALUE_RANGE = 3.0  # what the largest return is, once rewards are normalized
+LARGEST_RETURN = 3.0  # in units of normalized values
 
 
 class RolloutCollector:
-    """Plays `rollout_steps` in each environment at a time, and computes their advantages."""
+    """Plays `rollout_steps` in each environment at a time, and computes their advantages.
+
+    If rewards are normalized, a rollout's values, advantages and returns are in the network's unit.
+    A rollout that an error has cut short is part of the state, and goes on from there.
+    """
 
     def __init__(
         self,
@@ -26,50 +27,40 @@ class RolloutCollector:
         gamma: float,
         gae_lambda: float,
     ) -> None:
-        self.normalizer = Normalizer(network.torso, network.value_scale, gamma, VALUE_RANGE)
         self._envs, self._rng, self._distribution = envs, rng, network.distribution
         self._length, self._discounts = rollout_steps, {"gamma": gamma, "gae_lambda": gae_lambda}
-        self._network = network.torso
-        self._before: State | None = None
+        self._network, self._scaler = network.torso, network.scaler
+        self._scaler.value_scale.use(LARGEST_RETURN)
         self._step = Acting(network.torso, network.step, envs.num_envs, rollout_steps)
         self._state = np.zeros((envs.num_envs, network.state_size), np.float32)
+        self._rows: list[tuple[np.ndarray, ...]] = []
+        self._episodes: list[Episode] = []
+        self._actions: np.ndarray | None = None  # of the step that is under way
 
     def collect(self) -> tuple[Rollout, list[Episode]]:
         """Returns the next rollout, and the episodes that ended in it."""
-        # If a worker fails midway, the run is saved as it was here, and so resumes exactly.
-        self._before = copy.deepcopy(self.get_state()) if self._envs.has_workers else None
         self._network.note_change()
-        collected, self._before = self._collect(), None
-        return collected
-
-    def _collect(self) -> tuple[Rollout, list[Episode]]:
-        envs = self._envs
-        rows, episodes, cut_off_values = [], [], {}
-        for t in range(self._length):
-            observations, state = envs.observations, self._state
-            parameters, values, next_state = self._step(observations, state)
-            actions = self._distribution.sample(parameters, self._rng)
-            step = envs.step(actions)
-            if step.truncated.any():
-                cut_off_values[t] = self._step(step.last_observations, next_state)[1]
-            self._state = next_state * ~step.ended[:, None]
-            signal = (step.rewards, step.terminals)
-            rows.append((observations, state, step.ended, actions, parameters, values, *signal))
-            self.normalizer.observe_rewards(*signal)
-            episodes += step.episodes
-        observations, states, ended, actions, parameters, values, rewards, terminals = (
-            np.stack(column, axis=1) for column in zip(*rows, strict=True)
-        )
-
+        while len(self._rows) < self._length:
+            self._take_step()
+        rows, episodes, self._rows, self._episodes = self._rows, self._episodes, [], []
+        (
+            observations,
+            states,
+            ended,
+            actions,
+            parameters,
+            values,
+            last_values,
+            rewards,
+            terminals,
+        ) = (np.stack(column, axis=1) for column in zip(*rows, strict=True))
         next_values = np.column_stack(
-            [values[:, 1:], self._step(envs.observations, self._state)[1]]
+            [values[:, 1:], self._step(self._envs.observations, self._state)[1]]
         )
-        for t, last_values in cut_off_values.items():
-            next_values[:, t] = np.where(ended[:, t], last_values, next_values[:, t])
-        if self.normalizer.is_active:
-            self.normalizer.observe(observations.reshape(-1, *observations.shape[2:]))
-            self.normalizer.publish()
-            rewards = rewards / self.normalizer.scale
+        next_values = np.where(ended, last_values, next_values)
+        self._scaler.fit_values()
+        limit = self._scaler.reward_limit
+        rewards = rewards.clip(-limit, limit) / self._scaler.unit
         advantages = generalized_advantages(
             rewards, values, next_values, terminals, ended, **self._discounts
         )
@@ -77,17 +68,35 @@ class RolloutCollector:
         columns = (observations, states, ended, actions, log_probs, values)
         return Rollout(*columns, advantages, advantages + values), episodes
 
+    def _take_step(self) -> None:
+        observations, state = self._envs.observations, self._state
+        parameters, values, next_state = self._step(observations, state)
+        if self._actions is None:
+            self._actions = self._distribution.sample(parameters, self._rng)
+        step = self._envs.step(self._actions)
+        ended = step.ended
+        # Only an episode that was cut off has a use for the value of its last observation.
+        is_cut_off = step.truncated.any()
+        last_values = self._step(step.last_observations, next_state)[1] if is_cut_off else values
+        chosen = (self._actions, parameters, values, last_values)
+        self._rows.append((observations, state, ended, *chosen, step.rewards, step.terminals))
+        self._state, self._actions = next_state * ~ended[:, None], None
+        self._episodes += step.episodes
+
     def get_state(self) -> State:
-        return self._before or {
+        return {
             "envs": self._envs.get_state(),
             "state": self._state,
-            "normalizer": self.normalizer.get_state(),
+            "rows": self._rows,
+            "episodes": self._episodes,
+            "actions": self._actions,
             "rng": self._rng.bit_generator.state,
         }
 
     def set_state(self, state: State) -> None:
         self._envs.set_state(state["envs"])
-        if "normalizer" in state:
-            self.normalizer.set_state(state["normalizer"])
-        self._state = state["state"] * (not self._envs.restarted)
         self._rng.bit_generator.state = state["rng"]
+        self._episodes = [Episode(*fields) for fields in state.get("episodes", ())]
+        if not self._envs.restarted:
+            self._state, self._actions = state["state"], state.get("actions")
+            self._rows = state.get("rows", [])

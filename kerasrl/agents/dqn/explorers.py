@@ -74,8 +74,13 @@ class Boltzmann(Explorer):
     def __init__(self, temperature: Schedule) -> None:
         self._temperature = temperature
 
+    def attach(self, network: QNetwork, rng: np.random.Generator) -> None:
+        super().attach(network, rng)
+        self._unit = lambda: network.scaler.unit
+
     def act(self, observations: np.ndarray, step: int) -> np.ndarray:
-        logits = self.q_values(observations).astype(np.float64) / self._temperature(step)
+        temperature = self._temperature(step) * self._unit()
+        logits = self.q_values(observations).astype(np.float64) / temperature
         return distribution_for(self.spec.actions).sample(logits, self.rng)
 
     def observe(self, time_step: TimeStep, step: int) -> dict[str, float]:
@@ -185,5 +190,8 @@ def _perturbed(network: QNetwork, scale: tf.Tensor, seed: tf.Tensor) -> Weights:
 def _distance(
     network: QNetwork, observations: tf.Tensor, scale: tf.Tensor, seed: tf.Tensor
 ) -> tf.Tensor:
-    perturbed = network.q_values(observations, _perturbed(network, scale, seed))
-    return tf.reduce_mean(categorical_kl(tf.nn.softmax(network.q_values(observations)), perturbed))
+    plain, perturbed = (
+        network.value_scale.inverse(network.q_values(observations, weights))
+        for weights in (None, _perturbed(network, scale, seed))
+    )
+    return tf.reduce_mean(categorical_kl(tf.nn.softmax(plain), perturbed))

@@ -36,8 +36,6 @@ class _Pending(NamedTuple):
 class QLearner:
     """Trains a Q-network. The keyword arguments are DQN's settings of the same names."""
 
-    value_range = 10.0
-
     def __init__(
         self,
         network: QNetwork,
@@ -53,7 +51,7 @@ class QLearner:
         random_shift: Schedule,
         overlap: bool,
     ) -> None:
-        self.network, self.model, self.value_scale = network, network.model, network.value_scale
+        self.network, self.model = network, network.model
         self.target = copies_of(network.weights, "target")
         self._loss, self._optimizer, self._rng = loss, optimizer, rng
         self._learning_rate, self._max_grad_norm = learning_rate, max_grad_norm

@@ -14,12 +14,12 @@ from kerasrl.compute.optimizers import Adam, KerasOptimizer, Optimizer
 from kerasrl.config.dqn import DQNSettings
 from kerasrl.networks.heads import WideCategoricalHead
 from kerasrl.networks.inputs import example_observations
-from kerasrl.networks.q_network import QNetwork
+from kerasrl.networks.q_network import ORDINARY_RETURN, QNetwork
 from kerasrl.policy.policy import Policy
 from kerasrl.replay.uniform import Batch
 from kerasrl.training.run import Run
 
-SUPPORT_MARGIN = 1.5  # how far the support reaches beyond the largest return so far
+SUPPORT_MARGIN = 1.5  # how far a fitted support reaches beyond the largest return, at least
 
 
 def train(settings: DQNSettings, run: Run) -> None:
@@ -39,7 +39,7 @@ def build(
 ) -> tuple[QLearner, Policy]:
     head = run.part("head")
     if settings.head == "categorical" and settings.normalize_rewards:
-        head = WideCategoricalHead(settings.nb_atoms, SUPPORT_MARGIN * QLearner.value_range)
+        head = WideCategoricalHead(settings.nb_atoms, settings.tail_atoms)
     initialization: Any = settings.weight_init or ("fan_in" if settings.noisy else "glorot")
     network = QNetwork(
         run.network_builder(initialization, examples),
@@ -50,11 +50,14 @@ def build(
         averaged=settings.average_updates > 0,
         acting_fractions=settings.acting_fractions,
     )
+    is_wide = isinstance(head, WideCategoricalHead)
+    network.value_scale.use(ORDINARY_RETURN, head.support[-1] / SUPPORT_MARGIN if is_wide else None)
     optimizer: Optimizer
     if (own := run.part("optimizer")) is None:
         optimizer = Adam(network.weights, settings.adam_epsilon, settings.adam_style)
     else:
-        optimizer = KerasOptimizer(own, network.weights, own_rate=settings.lr is None)
+        originals = network.model.body.trainable_variables
+        optimizer = KerasOptimizer(own, network.weights, originals, own_rate=settings.lr is None)
     learner = QLearner(
         network,
         make_loss(settings, run.part("loss")),

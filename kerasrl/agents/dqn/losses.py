@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from kerasrl.losses.value_learning import action_gaps, conservative_penalty, select_actions
+from kerasrl.networks.distributions import FORBIDDEN
 from kerasrl.networks.heads import Head
 from kerasrl.networks.network import Weights
 from kerasrl.networks.q_network import QNetwork
@@ -62,7 +63,7 @@ class Predictions:
 
     def _outputs(self, observations: tf.Tensor, *arguments: Any) -> tf.Tensor:
         return self.network.adapter.adapt_outputs(
-            self.network(observations, *arguments), observations
+            self.network.scaled_outputs(observations, *arguments), observations
         )
 
 
@@ -103,15 +104,15 @@ class Munchausen(Loss):
 
     def __call__(self, head: Head, predictions: Predictions, batch: Batch) -> LossOutput:
         tau = self.temperature
-        log_policy = tf.nn.log_softmax(head.q_values(predictions.target_q_tm1) / tau)
+        log_policy = tf.nn.log_softmax(_in_units(head, predictions.target_q_tm1) / tau)
         bonus = tf.clip_by_value(tau * select_actions(log_policy, batch.actions), -1.0, 0.0)
 
-        next_logits = head.q_values(predictions.target_q_t) / tau
+        next_logits = _in_units(head, predictions.target_q_t) / tau
         target_q_t = head.mix(predictions.target_q_t, tf.nn.softmax(next_logits))
         # A head's outputs need not be values, so what they lack of the soft value joins the return.
         soft_value = tau * tf.reduce_logsumexp(next_logits, axis=1)
-        entropy_bonus = soft_value - head.q_values(target_q_t[:, None])[:, 0]
-        returns = batch.returns + self.alpha * bonus + batch.discounts * entropy_bonus
+        entropy_bonus = soft_value - _in_units(head, target_q_t[:, None])[:, 0]
+        returns = batch.returns + head.unit * (self.alpha * bonus + batch.discounts * entropy_bonus)
         q_tm1 = select_actions(predictions.q_tm1, batch.actions)
         return *head.loss(q_tm1, target_q_t, returns, batch.discounts), {}
 
@@ -131,7 +132,7 @@ class AdvantageLearning(LossWrapper):
     """Lowers each target by how far its action falls short of the best (Bellemare et al., 2016)."""
 
     def __call__(self, head: Head, predictions: Predictions, batch: Batch) -> LossOutput:
-        gaps = action_gaps(head.q_values(predictions.q_tm1), batch.actions)
+        gaps = head.unit * action_gaps(_in_units(head, predictions.q_tm1), batch.actions)
         lowered = batch._replace(returns=batch.returns - self.weight * gaps)
         return self.loss(head, predictions, lowered)
 
@@ -141,5 +142,10 @@ class Conservative(LossWrapper):
 
     def __call__(self, head: Head, predictions: Predictions, batch: Batch) -> LossOutput:
         losses, priorities, metrics = self.loss(head, predictions, batch)
-        penalties = conservative_penalty(head.q_values(predictions.q_tm1), batch.actions)
+        penalties = conservative_penalty(_in_units(head, predictions.q_tm1), batch.actions)
         return losses + self.weight * penalties, priorities, metrics
+
+
+def _in_units(head: Head, outputs: tf.Tensor) -> tf.Tensor:
+    """Returns Q-values on which temperatures and limits mean the same at any scale of rewards."""
+    return tf.maximum(head.q_values(outputs) / head.unit, FORBIDDEN)

@@ -31,7 +31,7 @@ class SaturationWatch:
         """Returns whether much of the targets' mass is clipped, or all of some target's."""
         batch, adapter = Batch(*columns), self._network.adapter
         outputs = adapter.adapt_outputs(
-            self._network(batch.next_observations), batch.next_observations
+            self._network.scaled_outputs(batch.next_observations), batch.next_observations
         )
         best = select_actions(outputs, tf.argmax(adapter.q_values(outputs), axis=1))
         batch, (low, high) = adapter.adapt_batch(batch), self._support[[0, -1]]

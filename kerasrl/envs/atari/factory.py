@@ -64,6 +64,7 @@ class AtariFactory(EnvFactory):
         camera: Camera | None = None,
         window: bool = False,
         training: bool = False,
+        first_index: int = 0,
         workers: Workers = NO_WORKERS,
     ) -> BatchedEnv:
         levels = self._levels()
@@ -113,7 +114,7 @@ class AtariFactory(EnvFactory):
         )
 
     def protocol(self) -> dict[str, Any]:
-        unused = ("env_kwargs", "wrapper", "action_masks", "log_info")
+        unused = ("env_kwargs", "wrapper", "action_masks", "input_order", "log_info")
         return {k: x for k, x in self.settings.values().items() if k not in unused} | {
             "env": f"ALE/{self.settings.env}-v5",
             "screen_size": self.settings.screen_size

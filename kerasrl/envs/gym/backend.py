@@ -1,6 +1,7 @@
 """Steps Gymnasium environments."""
 
 import contextlib
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from kerasrl.envs.action_log import ActionLog
 from kerasrl.envs.backend import BackendStep, Camera
 from kerasrl.envs.stepping import Pool, SimulatorBackend, call
-from kerasrl.errors import WorkerError, warn_once
+from kerasrl.errors import warn_once
 from kerasrl.seeding import draw_seed
 from kerasrl.specs import EnvSpec
 from kerasrl.state import State
@@ -34,12 +35,14 @@ class GymBackend(SimulatorBackend):
         # What the step under way has chosen. It is logged only once the step has succeeded.
         self._seeds: dict[int, int] = {}
         self._rng_before: Any = None
+        self._checksums: list[list[int]] = [[] for _ in range(num_envs)]  # of the frames acted on
+        self._frames = np.empty(0)
         self.on_close: Callable[[], None] | None = None
 
     def reset(self) -> tuple[np.ndarray, np.ndarray]:
-        started = super().reset()
+        self._frames, lives = super().reset()
         self._log_seeds()
-        return started
+        return self._frames, lives
 
     def send(self, actions: np.ndarray) -> None:
         self._actions = actions
@@ -47,31 +50,38 @@ class GymBackend(SimulatorBackend):
 
     def receive(self) -> BackendStep:
         try:
-            step, infos, _ = self._receive()
-        except WorkerError:
+            step, notes, _ = self._receive()
+        except BaseException:
             if self._seeds:
                 self._rng.bit_generator.state = self._rng_before
             raise
         self._action_log.record(self._actions)
+        for checksums, frame in zip(self._checksums, self._frames, strict=True):
+            checksums.append(zlib.crc32(frame.tobytes()))
+        self._frames = step.frames
         if not step.last_frames:
             return step
         self._log_seeds()
-        if not self._log_info:
-            return step
-        self._found_info.update(*filter(None, infos))
+        infos = {index: notes[index].info for index in step.last_frames}
+        self._found_info.update(*infos.values())
         for key in set(self._log_info) - self._found_info:
             warn_once(f"--log-info: the info of a whole episode had no number under {key!r}.")
-        return step._replace(infos={index: infos[index] for index in step.last_frames})
+        scores = {i: notes[i].score for i in step.last_frames if notes[i].score is not None}
+        return step._replace(infos=infos, scores=scores)
 
     def get_state(self) -> State:
-        return self._action_log.get_state()
+        checksums = [np.array(x, np.uint32) for x in self._checksums]
+        return self._action_log.get_state() | {"checksums": checksums}
 
     def restore(self, state: State) -> np.ndarray:
         log = self._action_log
         log.set_state(state)
-        requests = dict(enumerate(zip(log.seeds, log.actions, strict=True)))
+        unknown = [np.zeros(len(actions), np.uint32) for actions in log.actions]
+        self._checksums = [x.tolist() for x in state.get("checksums", unknown)]
+        requests = dict(enumerate(zip(log.seeds, log.actions, self._checksums, strict=True)))
         frames = call(self.pool, "replay", requests, 1 + max(map(len, log.actions)))
-        return np.empty(0) if any(frame is None for frame in frames) else np.stack(frames)
+        self._frames = np.empty(0) if any(x is None for x in frames) else np.stack(frames)
+        return self._frames
 
     def close(self) -> None:
         on_close, self.on_close = self.on_close, None
@@ -93,4 +103,5 @@ class GymBackend(SimulatorBackend):
     def _log_seeds(self) -> None:
         for index, seed in self._seeds.items():
             self._action_log.begin(index, seed)
+            self._checksums[index] = []
         self._seeds = {}

@@ -16,7 +16,6 @@ from kerasrl.envs.gym.wrappers import wrapper_chain
 from kerasrl.errors import InputError
 from kerasrl.seeding import draw_seed
 
-COMPARED_STEPS = 100
 # How far the search for random generators goes into an environment's attributes.
 SEARCH_DEPTH, SEARCH_WIDTH = 5, 200
 
@@ -31,7 +30,7 @@ class EnvCopier:
     go on reading the original.
 
     Attributes:
-        warning: Why the copies are not true to the original, if they were seen not to be.
+        may_differ: Whether it has parts that copy themselves in ways of their own.
     """
 
     def __init__(self, env: Env) -> None:
@@ -45,27 +44,15 @@ class EnvCopier:
             ) from error
         self._lost_attributes = _lost_attributes(env.unwrapped, self._template.unwrapped)
         # The memo keeps every original that was copied, under its own id.
-        may_differ = _copies_itself(env.unwrapped) or any(
+        self.may_differ = _copies_itself(env.unwrapped) or any(
             isinstance(part, gym.utils.EzPickle) for part in memo[id(memo)]
         )
-        self.warning = self._compare(env.unwrapped) if may_differ else None
 
     def copy(self) -> Env:
         memo: dict[int, Any] = {}
         env = _deep_copy(self._template, memo)
         vars(env.unwrapped).update(copy.deepcopy(self._lost_attributes, memo))
         return env
-
-    def _compare(self, original: Env) -> str | None:
-        with contextlib.closing(self.copy()) as twin:
-            if _play(twin.unwrapped) == _play(original):
-                return None
-        return (
-            f"A copy of this {type(original).__name__} does not play as the original does, from "
-            "the same seed and actions. Either it takes randomness from elsewhere, or a change "
-            "made after its constructor cannot be copied, and evaluation and all environments but "
-            "the first will lack it. Pass a function that makes the environment in its place."
-        )
 
 
 class RandomStreams:
@@ -136,21 +123,6 @@ def _lost_attributes(original: Env, twin: Env) -> dict[str, Any]:
             if cloudpickle.dumps(value) != cloudpickle.dumps(vars(twin).get(name, ...)):
                 lost[name] = copy.deepcopy(value, memo)
     return lost
-
-
-def _play(env: Env) -> list[bytes]:
-    """Returns what follows from one seed and some random actions, up to any error."""
-    actions, seen = copy.deepcopy(env.action_space), []
-    actions.seed(0)
-    with contextlib.suppress(Exception):
-        env.reset(seed=0)
-        for _ in range(COMPARED_STEPS):
-            observation, reward, terminated, truncated, _ = env.step(actions.sample())
-            flat = gym.spaces.flatten(env.observation_space, observation)
-            seen.append(np.asarray(flat).tobytes() + np.float64(reward).tobytes())
-            if terminated or truncated:
-                env.reset()
-    return seen
 
 
 def _generators_in(env: Env) -> list[Generator]:

@@ -2,34 +2,33 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from kerasrl.config.environment import EnvSettings, without_secrets
+from kerasrl.config.environment import EnvSettings
 from kerasrl.config.layers import Layer
-from kerasrl.envs.atari.names import is_atari_id
+from kerasrl.config.values import table_to_json
+from kerasrl.config.versions import DEFAULT_EPISODE_STEPS
 from kerasrl.envs.backend import Camera
 from kerasrl.envs.batched import BatchedEnv
 from kerasrl.envs.factory import Env, EnvFactory, EnvSource
-from kerasrl.envs.gym import sources, wrappers
+from kerasrl.envs.gym import sources, trials, wrappers
 from kerasrl.envs.gym.backend import GymBackend
-from kerasrl.envs.gym.copies import EnvCopier, RandomStreams
+from kerasrl.envs.gym.copies import RandomStreams
 from kerasrl.envs.gym.simulator import GymSimulator
-from kerasrl.envs.gym.spaces import has_mask_key, spec_of
+from kerasrl.envs.gym.spaces import mask_dtype, require_spaces_of_vector, spec_of
+from kerasrl.envs.gym.stock import is_as_registered
+from kerasrl.envs.gym.supply import EnvSupply
 from kerasrl.envs.pictures import as_rgb
 from kerasrl.envs.workers import NO_WORKERS, Workers, open_pool
 from kerasrl.errors import InputError, WorkerError, reason_of
-from kerasrl.imports import import_name
-from kerasrl.seeding import generator
+from kerasrl.imports import import_name, is_maker, label_of
+from kerasrl.redaction import first_hidden, without_secrets
+from kerasrl.seeding import GlobalStreams, draw_seed, generator
 from kerasrl.specs import EnvSpec
-
-_SAME_ENV_TWICE = (
-    "The env function returned one environment twice, and this run needs several. Let it make a "
-    "new one each time, or pass the environment itself."
-)
 
 
 class GymFactory(EnvFactory):
@@ -52,52 +51,67 @@ class GymFactory(EnvFactory):
     ) -> None:
         values = defaults | written
         self._arguments = values.get("env_kwargs") or {}
-        self._wrappers = own_wrappers or [
-            import_name(x, "--wrapper") for x in values.get("wrapper") or ()
-        ]
-        if self._arguments and isinstance(source, gym.Env | gym.vector.VectorEnv):
+        if secret := first_hidden(self._arguments):
             raise InputError(
-                "env_kwargs are for making an environment, and this one is made already."
+                f"env_kwargs held a secret in {secret}, which was not stored. Give it again, with "
+                f"--env-kwargs {secret}=... or env_kwargs=."
             )
-        self._own = sources.wrapped(source, self._wrappers) if isinstance(source, gym.Env) else None
-        own_class = may_call and isinstance(source, str) and sources.class_named(source)
-        self._sources: list[Any] = [] if self._own else [own_class or source]
-        if isinstance(source, gym.vector.VectorEnv):
-            self._sources, self.num_envs = sources.makers_of(source), source.num_envs
-        self._copier: EnvCopier | None = None
+        wrap = own_wrappers or [import_name(x, "--wrapper") for x in values.get("wrapper") or ()]
+        maker = (may_call and isinstance(source, str) and sources.class_named(source)) or source
+        self._supply = supply = EnvSupply(maker, self._arguments, wrap)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(supply.release, probe := supply.first)
+            name = probe.spec.id if probe.spec else type(probe.unwrapped).__name__
+            values |= {"env": source if isinstance(source, str) else name, "obs_type": None}
+            self._look_at(probe, values, stacks_again="frame_stack" in written)
+            self.is_custom = not isinstance(source, str) and not is_as_registered(probe)
+            if isinstance(source, gym.vector.VectorEnv):
+                require_spaces_of_vector(source, probe)
+        self.num_envs = getattr(source, "num_envs", None) or len(supply.instances) or None
+        self._maker_name = label_of(maker) if is_maker(maker) else None
+        self._is_class = maker is not source
         # Gives what the observation wrappers of the first training environment have gathered.
         self._statistics: Callable[[], list[Any]] = list
         self._found_info: set[str] = set()  # keys of `log_info` that any episode has had
-        self._possible_copies, self._has_reached_limit = 0, False
-        probe = self._own or self._new()
-        self._first: Env | None = probe.unwrapped
-        self.is_custom = not isinstance(source, str) and not _is_as_registered(probe)
-        self._is_class, self.is_emulator = bool(own_class), wrappers.is_emulator(probe)
-        name = probe.spec.id if probe.spec else type(probe.unwrapped).__name__
+        self._in_training: Env | None = None
+        self._is_lent = False
+
+    def _look_at(self, env: Env, values: Layer, stacks_again: bool) -> None:
         # Stacking here instead of in the user's wrapper lets the replay keep each frame once.
-        stack = wrappers.stack_size_of(probe)
-        has_key = has_mask_key(getattr(probe, "observation_space", None))
-        values.setdefault("action_masks", has_key or probe.has_wrapper_attr("action_masks"))
-        stacks_again = values.get("version") == 1 and "frame_stack" in written
+        stack = wrappers.stack_size_of(env)
         values.setdefault("frame_stack", stack)
+        stacks_again = stacks_again and values.get("version") == 1
         self._unstack = bool(stack) and values["frame_stack"] == stack and not stacks_again
-        values |= {"env": source if isinstance(source, str) else name, "obs_type": None}
+        self._mask_dtype = mask_dtype(env) if values.get("action_masks", True) else None
+        values.setdefault("action_masks", bool(self._mask_dtype))
         self.settings = settings = EnvSettings(**values)
-        self._replaces_time_limit = bool(settings.max_episode_steps) and settings.version > 1
         self.spec = spec_of(
-            self._unstacked(probe), settings.env, settings.frame_stack, settings.action_masks
+            self._unstacked(env),
+            settings.env,
+            settings.frame_stack,
+            settings.action_masks,
+            settings.input_order or (),
         )
-        self.frames_per_second = probe.metadata.get("render_fps") or 30
-        self._frame_protocol = wrappers.frame_protocol(probe)
-        self._warnings = wrappers.wrapper_warnings(probe)
-        self._streams = RandomStreams(probe)
-        self._release(probe)
+        self._replaces_time_limit = bool(settings.max_episode_steps) and settings.version > 1
+        self._limit = settings.max_episode_steps or max(
+            wrappers.own_time_limit(env) or 0, DEFAULT_EPISODE_STEPS
+        )
+        self.frames_per_second = env.metadata.get("render_fps") or 30
+        self.is_emulator = wrappers.is_emulator(env)
+        self._is_gymnasiums_own = wrappers.is_gymnasiums_own(env)
+        self._normalizes_observations = wrappers.normalizes_observations(env)
+        self._frame_protocol = wrappers.frame_protocol(env)
+        self._streams = RandomStreams(env)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Sends another process the means of making environments, and none of this one's."""
-        if self._own:
-            self.require_copies()
-        return vars(self) | {"_own": None, "_first": None, "_statistics": list}
+        return vars(self) | {"_in_training": None, "_is_lent": False, "_statistics": list}
+
+    @property
+    def is_instance(self) -> bool:  # type: ignore[override]
+        return bool(self._supply.instances)
+
+    def allow_copies(self) -> None:
+        self._supply.may_copy = True
 
     def make(
         self,
@@ -108,10 +122,17 @@ class GymFactory(EnvFactory):
         camera: Camera | None = None,
         window: bool = False,
         training: bool = False,
+        first_index: int = 0,
         workers: Workers = NO_WORKERS,
     ) -> BatchedEnv:
-        statistics = None if training else self._statistics()
-        opener = functools.partial(self._open, rng.spawn(num_envs), statistics)
+        if self._in_training and not (training or self._is_lent or self.can_copy()):
+            raise InputError(
+                f"{self.settings.env} is in the middle of a training episode, and there is only "
+                "one of it. Pass another as env=, or use the run's own progress.evaluation."
+            )
+        statistics = None if training or self._is_lent else self._statistics()
+        streams = dict(enumerate(rng.spawn(num_envs)))
+        opener = functools.partial(self._open, streams, first_index, training, statistics)
         pool, log_info = open_pool(opener, num_envs, camera, workers), self.settings.log_info or ()
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(pool.close)
@@ -121,42 +142,54 @@ class GymFactory(EnvFactory):
             )
             cleanup.pop_all()
         if training:
-            self._statistics, self.is_free = backend.observation_statistics, False
+            self._statistics = backend.observation_statistics
             backend.on_close = functools.partial(self._end_training, backend)
         return batched
 
     def _open(
         self,
-        streams: list[np.random.Generator],
+        streams: dict[int, np.random.Generator],
+        first_index: int,
+        training: bool,
         statistics: list[Any] | None,
         indices: Sequence[int],
         camera: Camera | None,
         cleanup: contextlib.ExitStack,
     ) -> list[GymSimulator]:
-        """Makes simulators, perhaps in a worker. Those for training are given no `statistics`."""
-        limit, log_info = self.settings.episode_limit, self.settings.log_info or ()
-        envs: list[Env] = []
-        simulators = []
+        """Makes simulators, perhaps in a worker."""
+        supply, simulators = self._supply, []
+        at_hand = supply.instances if training or not supply.may_copy else []
+        at_hand = [self._in_training] if self._is_lent and self._in_training else at_hand
         for index in indices:
-            is_original, own_camera = statistics is None and not index, None if index else camera
-            env = (is_original and self._own) or self._new(index, filmed=bool(own_camera))
-            if any(env.unwrapped is other.unwrapped for other in envs):
-                raise InputError(_SAME_ENV_TWICE)
-            cleanup.callback(self._release, env)
-            if not is_original:
-                self._streams.separate(env, streams[index])
-            wrappers.set_observation_statistics(env, statistics or [])
-            if self._replaces_time_limit:
-                cleanup.enter_context(wrappers.time_limit_lifted(env, limit))
-            envs.append(env)
-            simulators.append(
-                GymSimulator(self._unstacked(env), self.spec, limit, log_info, own_camera)
-            )
+            own_camera, place = None if index else camera, first_index + index
+            if index < len(at_hand):
+                env = at_hand[index]
+            else:
+                seed = draw_seed(streams[index].spawn(1)[0])
+                env = supply.new(place, filmed=bool(own_camera), seed=seed)
+                cleanup.callback(env.close)
+                if place or not training:
+                    self._streams.separate(env, streams[index])
+                wrappers.set_observation_statistics(env, statistics or [])
+            if training and not index:
+                self._in_training = env
+                cleanup.callback(setattr, self, "_in_training", None)
+            simulators.append(self._simulator(env, own_camera, cleanup))
         return simulators
+
+    def _simulator(
+        self, env: Env, camera: Camera | None, cleanup: contextlib.ExitStack
+    ) -> GymSimulator:
+        if self._replaces_time_limit:
+            cleanup.enter_context(wrappers.time_limit_lifted(env, self._limit))
+        log_info, meter = self.settings.log_info, cleanup.enter_context(wrappers.score_meter(env))
+        return GymSimulator(
+            self._unstacked(env), self.spec, self._limit, log_info or (), camera, meter
+        )
 
     def _end_training(self, backend: GymBackend) -> None:
         """Keeps the statistics, by which the trained policy may yet be evaluated."""
-        self.is_free, self._statistics = True, list
+        self._statistics = list
         with contextlib.suppress(WorkerError):
             self._statistics = backend.observation_statistics().copy
 
@@ -173,35 +206,79 @@ class GymFactory(EnvFactory):
         return f"{self.settings.env}: {seen}, {self.spec.actions}{masks}"
 
     def protocol(self) -> dict[str, Any]:
-        settings = self.settings
+        settings, instances = self.settings, self._supply.instances
+        is_changed = not (self.is_custom or all(map(is_as_registered, instances)))  # by a callback
         return {
             "env": settings.env,
-            "custom_env": self.is_custom or self._is_class,
-            "env_kwargs": without_secrets(self._arguments) or None,
+            "custom_env": self.is_custom or self._is_class or is_changed,
+            "env_maker": self._maker_name,
+            "env_kwargs": table_to_json(without_secrets(self._arguments)) or None,
             "wrapper": list(settings.wrapper or ()) or None,
             "action_masks": settings.action_masks,
+            "mask_dtype": self._mask_dtype,
             "frame_stack": settings.frame_stack,
             **self._frame_protocol,
-            "max_episode_steps": settings.episode_limit,
+            "max_episode_steps": self._limit,
             "replaces_time_limit": self._replaces_time_limit,
             "action_meanings": self.spec.actions.meanings(),
         }
 
     def can_copy(self, count: int = 2) -> bool:
-        if self._possible_copies < count and not self._has_reached_limit:
-            try:
-                self.require_copies()
-                with contextlib.ExitStack() as cleanup:
-                    for index in range(count):
-                        cleanup.callback(self._new(index).close)
-                        self._possible_copies = max(self._possible_copies, index + 1)
-            except Exception:  # noqa: BLE001 - whatever the user's environment raises
-                self._has_reached_limit = True
-        return count <= self._possible_copies and not (self._copier and self._copier.warning)
+        return not self._is_lent and self._supply.can_make(count) and not self._shares_state
 
-    def warnings(self) -> list[str]:
-        untrue = [self._copier.warning] if self._copier and self._copier.warning else []
-        return [*self._warnings, *untrue]
+    def interferes_with(self, training: EnvFactory, count: int) -> bool:
+        if training is self:
+            return not self.can_copy(count)
+        if not isinstance(training, GymFactory):
+            return False
+        ours, theirs = ({id(x.unwrapped) for x in f._supply.instances} for f in (self, training))
+        return bool(ours & theirs) or training._shares_state
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        self._is_lent = True
+        try:
+            yield
+        finally:
+            self._is_lent = False
+
+    def require_fit_for_training(self, envs_in_a_process: int) -> None:
+        name = self.settings.env
+        if self._normalizes_observations:
+            raise InputError(
+                f"{name} is wrapped in NormalizeObservation, whose statistics no checkpoint or "
+                "saved model would have. Drop the wrapper, and use normalize_observations, which "
+                "does the same inside the model and is on by default."
+            )
+        supply = self._supply
+        if supply.may_copy and any(copier.may_differ for copier in supply.copiers()):
+            with self._trial_simulators(supply.instances[0], supply.new()) as pair:
+                if trials.play_differently(*pair):
+                    raise InputError(
+                        f"A copy of {name} does not play as the original does: a change made after "
+                        "its constructor cannot be copied. Pass a function that makes it, or set "
+                        "num_envs to 1."
+                    )
+        if envs_in_a_process > 1 and self._shares_state:
+            raise InputError(
+                f"Two environments of {name} disturb each other: they keep state in their class, "
+                "in a module or outside. Keep it in self, set num_envs to 1, or give each a "
+                "process with env_workers."
+            )
+
+    @functools.cached_property
+    def _shares_state(self) -> bool:
+        if self._is_gymnasiums_own or not self._supply.can_make(2):
+            return False
+        with self._trial_simulators(self._supply.new(), self._supply.new()) as pair:
+            return trials.disturb_each_other(*pair)
+
+    @contextlib.contextmanager
+    def _trial_simulators(self, *envs: Env) -> Iterator[list[GymSimulator]]:
+        with contextlib.ExitStack() as cleanup:
+            for env in envs:
+                cleanup.callback(self._supply.release, env)
+            yield [self._simulator(env, None, cleanup) for env in envs]
 
     def require_envs(self, num_envs: int) -> None:
         try:
@@ -214,63 +291,21 @@ class GymFactory(EnvFactory):
                 f"({reason_of(error)}). Lower eval_episodes, or set eval_freq to 0."
             ) from error
 
-    def require_copies(self) -> None:
-        if self._own:
-            self._copier = self._copier or EnvCopier(self._own)
-        elif self._first:
-            second = self._new()
-            if second.unwrapped is self._first:
-                raise InputError(_SAME_ENV_TWICE)
-            second.close()
-            self._first = None  # once is enough
-
     def require_rendering(self) -> None:
-        env = self._own or self._new(filmed=True)
+        supply = self._supply
+        env = supply.instances[0] if supply.instances else supply.new(filmed=True)
         try:
             if env.render_mode != "rgb_array":
                 raise ValueError("it needs render_mode='rgb_array'")
-            env.reset(seed=0)
+            with GlobalStreams():
+                env.reset(seed=0)
             as_rgb(env.render())
         except Exception as error:
             raise InputError(
                 f"{self.settings.env} cannot be filmed: {reason_of(error)}."
             ) from error
         finally:
-            self._release(env)
-
-    def _new(self, index: int = 0, *, filmed: bool = False) -> Env:
-        if self._own:
-            self.require_copies()
-        if self._copier:
-            return self._copier.copy()
-        if isinstance(source := self._sources[index % len(self._sources)], str):
-            env = sources.make_registered(source, self._arguments, filmed)
-        else:
-            env = sources.make_with(source, self._arguments, filmed)
-        if not isinstance(env, gym.Env):
-            raise InputError(
-                "env must be a name, a gymnasium.Env or a vector of them, or a function that makes "
-                f"one, not {type(env).__name__}. To play several at once, set num_envs."
-            )
-        return sources.wrapped(env, self._wrappers)
+            supply.release(env)
 
     def _unstacked(self, env: Env) -> Env:
         return env.env if self._unstack and isinstance(env, gym.Wrapper) else env
-
-    def _release(self, env: Env) -> None:
-        if env is not self._own:
-            env.close()
-
-
-def _is_as_registered(env: Env) -> bool:
-    """Returns whether `gym.make` of its id alone gives this same environment."""
-    spec = env.spec
-    registered = gym.registry.get(spec.id) if spec else None
-    if spec is None or registered is None or is_atari_id(spec.id):
-        return False
-    arguments = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
-    return (repr(arguments), spec.max_episode_steps, spec.additional_wrappers) == (
-        repr(registered.kwargs),
-        registered.max_episode_steps,
-        registered.additional_wrappers,
-    )

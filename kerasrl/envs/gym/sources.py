@@ -2,15 +2,16 @@
 
 import functools
 import inspect
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import ale_py
 import gymnasium as gym
 
 from kerasrl.envs.atari.names import all_roms, title_of
 from kerasrl.envs.factory import Env
-from kerasrl.envs.gym.copies import EnvCopier
 from kerasrl.errors import InputError, did_you_mean, reason_of
 from kerasrl.imports import import_name, label_of, search_current_folder
 
@@ -40,9 +41,11 @@ def make_registered(name: str, arguments: Mapping[str, Any], filmed: bool) -> En
     except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
         known = [*map(title_of, all_roms()), *gym.registry]
         also = " or a class" if ":" in name else ""
+        form = f" For an id that a package registers on import, write module:{name}."
         raise InputError(
             f"--env: {name!r} is neither an Atari game nor a Gymnasium id{also}."
             + did_you_mean(name, known)
+            + (form if ":" not in name and re.search(r"-v\d+$", name) else "")
         ) from None
     except (gym.error.Error, ImportError, TypeError, ValueError, KeyError) as error:
         entry_point = str(getattr(gym.registry.get(name), "entry_point", ""))
@@ -81,8 +84,8 @@ def wrapped(env: Env, wrappers: Sequence[Any]) -> Env:
     return env
 
 
-def makers_of(vector: Any) -> list[Callable[[], Any]]:
-    """Returns a function for each environment of a vector environment."""
+def members_of(vector: Any) -> list[Any]:
+    """Returns each environment of a vector environment, or a function that makes it."""
     while isinstance(vector, gym.wrappers.vector.RecordEpisodeStatistics):
         vector = vector.env
     if isinstance(vector, gym.vector.VectorWrapper):
@@ -91,12 +94,14 @@ def makers_of(vector: Any) -> list[Callable[[], Any]]:
             f"{type(vector).__name__}. Wrap each environment instead."
         )
     if isinstance(vector, gym.vector.SyncVectorEnv):
-        try:  # copies keep what set_attr has changed
-            return [EnvCopier(env).copy for env in vector.envs]
-        except InputError:
-            return list(vector.env_fns)
+        return list(vector.envs)
     if isinstance(vector, gym.vector.AsyncVectorEnv):
         return list(vector.env_fns)
+    if isinstance(vector, ale_py.AtariVectorEnv):
+        raise InputError(
+            "ALE's vector environment has no single environments to play. Pass the game's name, "
+            'such as "Pong" or "ALE/Pong-v5", which plays on the same emulator, and set num_envs.'
+        )
     if vector.spec is None or vector.spec.entry_point is None:
         raise InputError(
             f"{type(vector).__name__} has no single environments to play. Pass a function that "

@@ -1,8 +1,10 @@
 """Turns Gymnasium's spaces into specs."""
 
+import contextlib
+import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from gymnasium import spaces
 
 from kerasrl.actions import Actions, BoxActions, DiscreteActions, MultiDiscreteActions
 from kerasrl.errors import InputError
+from kerasrl.seeding import GlobalStreams
 from kerasrl.specs import MASK, OBSERVATION, EnvSpec
 
 SMALLEST_IMAGE_SIDE = 20
@@ -20,7 +23,35 @@ def has_mask_key(space: object) -> bool:
     return isinstance(space, spaces.Dict) and MASK in space.spaces
 
 
-def spec_of(env: Any, name: str, frame_stack: int, masked: bool = False) -> EnvSpec:
+def mask_dtype(env: Any) -> str | None:
+    """Returns the type of the environment's action masks, or None if it gives none."""
+    if has_mask_key(space := getattr(env, "observation_space", None)):
+        return np.dtype(space[MASK].dtype or bool).name  # type: ignore[index]
+    has_method = env.has_wrapper_attr("action_masks")
+    if has_method or not isinstance(getattr(env, "action_space", None), spaces.Box):
+        with contextlib.suppress(Exception), GlobalStreams():  # training reports what is wrong
+            info = env.reset(seed=0)[1]
+            mask = env.get_wrapper_attr("action_masks")() if has_method else info[MASK]
+            return np.concatenate(list(mask), axis=None).dtype.name
+    return "bool" if has_method else None
+
+
+def require_spaces_of_vector(vector: Any, env: Any) -> None:
+    own = (vector.single_observation_space, vector.single_action_space)
+    if own != (env.unwrapped.observation_space, env.unwrapped.action_space) and own != (
+        env.observation_space,
+        env.action_space,
+    ):
+        raise InputError(
+            f"{type(vector).__name__} has other spaces than the single environments of its id. "
+            "Pass a function that makes one, and set num_envs."
+        )
+
+
+def spec_of(
+    env: Any, name: str, frame_stack: int, masked: bool = False, order: Sequence[str] = ()
+) -> EnvSpec:
+    """Returns the environment's spec. Its fields are in `order`, as far as that names them."""
     for attribute in ("observation_space", "action_space"):
         if not isinstance(getattr(env, attribute, None), spaces.Space):
             raise InputError(f"{name} has no {attribute}. Set it to one of gymnasium.spaces.")
@@ -29,11 +60,8 @@ def spec_of(env: Any, name: str, frame_stack: int, masked: bool = False) -> EnvS
     for path, space in _leaves(env.observation_space, ()):
         if masked and path == (MASK,):
             continue
-        if (key := _name_of(path)) in fields:
-            raise InputError(
-                f"Two parts of {name}'s observation would both be called {key}. Rename one."
-            )
-        fields[key] = _array_spec(space, name, path, actions, stack)
+        fields[_name_of(path, fields)] = _array_spec(space, name, path, actions, stack)
+    fields = {key: fields[key] for key in order if key in fields} | fields
     if not fields:
         raise InputError(f"{name}'s observation space is empty.")
     if masked and isinstance(actions, BoxActions):
@@ -78,11 +106,13 @@ def _leaves(space: spaces.Space[Any], path: Path) -> Iterator[tuple[Path, spaces
         yield path, space
 
 
-def _name_of(path: Path) -> str:
-    """Returns a name that TensorFlow takes for an input."""
+def _name_of(path: Path, taken: Collection[str]) -> str:
+    """Returns a name that TensorFlow takes for an input. It does not tell capitals apart."""
     name = re.sub(r"\W", "_", "_".join(map(str, path)), flags=re.ASCII)
-    is_usable = name[:1].isalpha() and name != MASK
-    return name if is_usable else f"{OBSERVATION}_{name}".rstrip("_")
+    if not name[:1].isalpha() or name == MASK:
+        name = f"{OBSERVATION}_{name}".rstrip("_")
+    names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+    return next(x for x in names if x.lower() not in map(str.lower, taken))
 
 
 def _array_spec(
@@ -113,6 +143,7 @@ def _array_spec(
         stack,
         categories=categories,
         path=path,
+        brightest=max(int(np.max(getattr(space, "high", 255))), 1) if dtype == "uint8" else 255,
     )
 
 

@@ -26,17 +26,22 @@ _TRANSPARENT = (
     wrappers.RecordVideo,
     wrappers.TimeLimit,
 )
-_WARNINGS = {
-    wrappers.NormalizeObservation: (
-        "NormalizeObservation keeps its statistics outside the model, so checkpoints and saved "
-        "models lack them, and the policy plays well only on observations that are normalised as "
-        "in training. Drop the wrapper: normalize_observations does the same, and is saved."
-    ),
-    wrappers.NormalizeReward: (
-        "NormalizeReward scales rewards by statistics that each copy of the environment gathers "
-        "for itself, so scores are not the task's own and differ between training and evaluation."
-    ),
-}
+_ADDED_BY_MAKE = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.TimeLimit)
+
+
+class ScoreMeter(gym.Wrapper[Any, Any, Any, Any]):
+    """Adds up an episode's rewards as they are at its place among the wrappers."""
+
+    score = 0.0
+
+    def reset(self, **arguments: Any) -> Any:
+        self.score = 0.0
+        return super().reset(**arguments)
+
+    def step(self, action: Any) -> Any:
+        result = super().step(action)
+        self.score += float(np.asarray(result[1]).item())
+        return result
 
 
 def wrapper_chain(env: Env) -> list[Env]:
@@ -48,9 +53,38 @@ def is_emulator(env: Env) -> bool:
     return isinstance(env.unwrapped, ale_py.AtariEnv)
 
 
-def wrapper_warnings(env: Env) -> list[str]:
-    layers = wrapper_chain(env)
-    return [text for kind, text in _WARNINGS.items() if any(isinstance(x, kind) for x in layers)]
+def is_gymnasiums_own(env: Env) -> bool:
+    """Returns whether it runs none of the user's code, and so keeps to itself and to its seed."""
+    *around, base = wrapper_chain(env)
+    is_built_in = type(base).__module__.startswith(("gymnasium.envs.", "ale_py."))
+    return is_built_in and all(type(layer) in _ADDED_BY_MAKE for layer in around)
+
+
+def normalizes_observations(env: Env) -> bool:
+    """Returns whether a wrapper scales observations by statistics that it is still gathering."""
+    return any(
+        isinstance(layer, wrappers.NormalizeObservation) and layer.update_running_mean
+        for layer in wrapper_chain(env)
+    )
+
+
+def own_time_limit(env: Env) -> int | None:
+    limits = [x._max_episode_steps for x in wrapper_chain(env) if isinstance(x, wrappers.TimeLimit)]
+    return min(limits, default=None)
+
+
+@contextlib.contextmanager
+def score_meter(env: Env) -> Iterator[ScoreMeter | None]:
+    """Yields what measures the task's own score, if `NormalizeReward` hides that."""
+    layers = [x for x in wrapper_chain(env) if isinstance(x, wrappers.NormalizeReward)]
+    if not layers:
+        yield None
+        return
+    layers[-1].env = meter = ScoreMeter(layers[-1].env)
+    try:
+        yield meter
+    finally:
+        layers[-1].env = meter.env
 
 
 def stack_size_of(env: Env) -> int | None:
@@ -106,7 +140,7 @@ def observation_statistics(env: Env) -> list[tuple[str, dict[str, Any]]]:
 
 
 def set_observation_statistics(env: Env, statistics: list[tuple[str, dict[str, Any]]]) -> None:
-    """Gives the observation wrappers another environment's numbers, and freezes them.
+    """Gives the observation wrappers another environment's numbers.
 
     A policy is then evaluated on observations that are scaled as in its training.
     """
@@ -114,8 +148,6 @@ def set_observation_statistics(env: Env, statistics: list[tuple[str, dict[str, A
     for layer, (name, gathered) in zip(layers, statistics, strict=False):
         if type(layer).__qualname__ == name:
             vars(layer).update(copy.deepcopy(gathered))
-        if isinstance(layer, wrappers.NormalizeObservation):
-            layer.update_running_mean = False
 
 
 def _is_numeric(value: Any) -> bool:
