@@ -37,7 +37,7 @@ def load_model(file: Path, network: keras.Model | None = None) -> keras.Model:
             given = lambdas[config["number"]]
             shape, options = given._output_shape, {"name": config["name"], "dtype": config["dtype"]}
             return keras.layers.Lambda(
-                given.function, shape, given._mask, given.arguments, **options
+                given.function, shape, given.mask, given.arguments, **options
             )
 
     with zipfile.ZipFile(file) as source, tempfile.TemporaryDirectory() as scratch:

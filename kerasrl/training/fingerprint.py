@@ -45,8 +45,7 @@ class Fingerprint:
     def require_same_description(self, state: State) -> None:
         for part, now in self._descriptions.items():
             then = state.get("descriptions", {}).get(part, {})
-            # Another version of Keras may describe more or less.
-            for key in (key for key in now if key in then and then[key] != now[key]):
+            for key in (key for key in now if key in then and not _agree(then[key], now[key])):
                 raise _changed(f"in {part}, {key.strip()} was {then[key]} and is now {now[key]}")
 
     def get_state(self) -> State:
@@ -69,6 +68,15 @@ class Fingerprint:
             seen_by_network(self._spec, as_tensors(example_observations(self._spec)))
         )
         return np.asarray(self._torso(inputs, training=False), np.float32)
+
+
+def _agree(then: Any, now: Any) -> bool:
+    """Another version of Keras, or of kerasrl, may describe more or less."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return all(_agree(then[key], now[key]) for key in then.keys() & now.keys())
+    if isinstance(then, list) and isinstance(now, list):
+        return len(then) == len(now) and all(map(_agree, then, now))
+    return bool(then == now)
 
 
 def _changed(how: str) -> InputError:

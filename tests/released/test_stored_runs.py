@@ -68,7 +68,8 @@ def test_the_same_call_resumes_with_the_same_policy_counters_episodes_and_losses
     if name.startswith("0.2.0"):
         shutil.copytree("run", "untouched")
         policy = learn(case, save_dir="untouched", stopping_criterion=lambda progress: True)
-        assert_close(outputs_of(policy), stored["outputs"], atol=2e-3)
+        # Some of these observations lie beyond ten deviations, where that release clipped them.
+        assert_close(outputs_of(policy), stored["outputs"], rtol=0.02, atol=0.02)
     found = continuation(case, "run")
     if case.repeats:
         assert_close(found, expected, rtol=2e-3, atol=2e-6)
