@@ -11,6 +11,7 @@ from kerasrl.compute.startup import start_tensorflow
 
 # The tests' networks are so small that optimising them takes longer than running them.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 start_tensorflow(threads=1)
 gc.freeze()  # else every full collection walks all of TensorFlow
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts.

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from typing import Any
 
 import keras
@@ -19,6 +20,7 @@ OPSET = 17
 @default_keras_settings()
 def as_onnx(model: keras.Model, info: dict[str, Any]) -> bytes:
     """Returns the file, with `policy.json` among its metadata."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # trying a file is no reason to call home
     import onnx  # these three are an extra
     import onnxruntime
     import tf2onnx
