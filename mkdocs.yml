@@ -47,4 +47,3 @@ nav:
       - checkpoints.md
       - performance.md
       - moving.md
-      - upgrading.md

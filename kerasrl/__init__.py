@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from kerasrl.training.run import Run
     from kerasrl.video.recording import Video, record
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each module, with its public names.
 _WITHOUT_TENSORFLOW = {

@@ -13,8 +13,6 @@ EVALUATION_SEED = 10_000
 def ours(agent, task, seed, settings):
     import kerasrl
 
-    if (agent, task) == ("ppo", "Taxi-v4"):
-        settings = {"action_masks": True} | settings
     settings = {"num_steps": TASKS[task].steps.get(agent), "seed": seed, "threads": 1} | settings
     policy = getattr(kerasrl, agent).learn(functools.partial(make, task), **settings)
     return kerasrl.evaluate(policy, episodes=TASKS[task].episodes, seed=EVALUATION_SEED).mean

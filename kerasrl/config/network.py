@@ -4,6 +4,8 @@ import itertools
 import math
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from kerasrl.config.setting import Need, group
 from kerasrl.config.speed import BUILT_IN, SpeedSettings
 from kerasrl.errors import InputError
@@ -55,14 +57,14 @@ def _has_output(torso: str, side: int, padding: str) -> bool:
     return side >= 1
 
 
-def _sees_every_cell(torso: str, spec: EnvSpec) -> bool:
-    """Returns whether the windows of valid convolutions end exactly at each image's edges."""
-    sides = [side for x in spec.inputs.values() if x.kind == "image" for side in x.image_size]
+def _misses_cells(torso: str, spec: EnvSpec) -> bool:
+    """Returns whether valid convolutions fit the images, but stop short of an edge."""
+    sides = np.array([x.image_size for x in spec.inputs.values() if x.kind == "image"])
+    misses = False
     for _, size, stride in TORSOS[torso].convolutions:
-        if any(side < size or (side - size) % stride for side in sides):
-            return False
-        sides = [output_side(side, size, stride, "valid") for side in sides]
-    return True
+        misses |= bool(((sides - size) % stride).any())
+        sides = output_side(sides, size, stride, "valid")
+    return misses and bool((sides >= 1).all())
 
 
 def _fitting_torso(s: Any, torso: str) -> str:
@@ -91,7 +93,7 @@ class NetworkSettings(SpeedSettings):
         fit=_fitting_torso,
     )
     padding: str = setting(
-        lambda s: "valid" if _sees_every_cell(s.torso, s.spec) else "same",
+        lambda s: "same" if _misses_cells(s.torso, s.spec) else "valid",
         "Of the convolutions. same pads with zeros, as Dopamine does, which gives nature 7,744 "
         "features in place of 3,136. Default: valid, unless that misses an image's last rows.",
         choices=("valid", "same"),

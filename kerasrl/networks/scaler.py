@@ -87,6 +87,7 @@ class Scaler:
         self._terminals: list[np.ndarray] = []
         self._inherited, self._inherited_steps = self.statistics.copy(), 0
         self._steps = self._inputs_due = self._values_due = 0
+        self._fitted_at = -1
 
     @property
     def unit(self) -> float:
@@ -137,8 +138,14 @@ class Scaler:
         self._window = max(self._window, rewards.size)
         self._add(observations, rewards, terminals)
 
-    def fit(self) -> None:
-        """Updates the scaling of inputs and of values: often at first, and later more rarely."""
+    def fit(self, step: int) -> None:
+        """Updates the scaling of inputs and of values: often at first, and later more rarely.
+
+        A round that an error cut short starts at the same `step` again, and keeps its scaling.
+        """
+        if step == self._fitted_at:
+            return
+        self._fitted_at = step
         if self._layers and self._steps > self._inputs_due:
             self._gather()
             self._inputs_due = self._steps + self._steps // 10
@@ -190,6 +197,7 @@ class Scaler:
             "statistics": self.statistics,
             "inherited": self._inherited,
             "counts": [self._steps, self._inputs_due, self._values_due, self._inherited_steps],
+            "fitted_at": self._fitted_at,
             "window": self._window,
             "samples": {name: sample.get_state() for name, sample in self._samples.items()},
             "pending": self._pending,
@@ -207,6 +215,7 @@ class Scaler:
         self.statistics, self._inherited = state["statistics"], state["inherited"]
         self._published, self._window = self.statistics.copy(), state["window"]
         self._steps, self._inputs_due, self._values_due, self._inherited_steps = state["counts"]
+        self._fitted_at = state["fitted_at"]
         for name, sample in self._samples.items():
             sample.set_state(state["samples"][name])
         self._pending, self._rng.bit_generator.state = state["pending"], state["rng"]

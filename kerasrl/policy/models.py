@@ -1,7 +1,9 @@
 """Loads and copies a policy's Keras model, whatever layers of the user's are in it."""
 
+import inspect
 import itertools
 import json
+import sys
 import tempfile
 import zipfile
 from pathlib import Path
@@ -114,8 +116,16 @@ def _is_foreign(layer: keras.Layer) -> bool:
 def _for_older_keras(entry: dict[str, Any]) -> dict[str, Any]:
     """Lets an older Keras than the one that saved a model load it, and get the same outputs."""
     module = str(entry.get("module"))
-    if module == "keras.initializers":  # newer ones have more arguments, which are None by default
-        entry["config"] = {key: x for key, x in entry["config"].items() if x is not None}
+    if module in ("keras.initializers", "keras.layers"):
+        kind = getattr(sys.modules[module], entry["class_name"], object)
+        known = {name for base in kind.__mro__ for name in inspect.signature(base.__init__).parameters}
+        # An option that it lacks does no harm while it is off, nor do that option's own numbers.
+        off = tuple(key for key, value in entry["config"].items() if not (key in known or value))
+        entry["config"] = {
+            key: value
+            for key, value in entry["config"].items()
+            if key in known or not key.startswith(off)
+        }
     if (module, entry.get("class_name")) == ("keras.src.ops.numpy", "Add"):
         # Keras 3.13 takes a second term of [B, 1, 1] for a bias, if B equals another axis.
         for node in entry.get("inbound_nodes", ()):

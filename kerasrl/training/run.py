@@ -346,7 +346,7 @@ class Run:
                 self.scaler.observe_all(observations, *replay.rewards_in_order())
 
     def _scale(self) -> None:
-        self.scaler.fit()
+        self.scaler.fit(self.step)
         for replay in self._replays:
             replay.reward_limit = self.scaler.reward_limit
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from kerasrl import InputError, dqn
+from kerasrl.checkpoints.archive import read_checkpoint
 from tests.support.envs import Chain, Treadmill
-from tests.support.runs import TINY_DQN, Crash, assert_same_run, crash_at, resolved, rows
+from tests.support.runs import TINY_DQN, Crash, assert_same_run, checkpoints, crash_at, resolved, rows
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
@@ -113,3 +114,11 @@ def test_a_run_resumes_from_its_own_data_whatever_became_of_the_source(data, har
         file.unlink()
     dqn.learn(Chain(), save_dir="broken", **settings)
     assert_same_run("broken", "whole")
+
+
+def test_resumed_data_of_images_stays_compressed():
+    frames = {"screen_size": 36, "max_episode_steps": 30, "num_steps": 90, "noop_max": 0}
+    dqn.learn("Pong", save_dir="data", **RANDOM_PLAY | frames)
+    for num_steps in (2, 4):
+        dqn.learn(offline="data", save_dir="run", **OFFLINE | {"num_steps": num_steps})
+    assert isinstance(read_checkpoint(checkpoints("run")[-1])["replay"]["frames"], dict)

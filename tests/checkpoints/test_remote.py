@@ -14,7 +14,9 @@ import pytest
 
 import kerasrl
 from kerasrl import InputError, TrainingError, dqn
+from kerasrl.checkpoints import lease
 from kerasrl.checkpoints.archive import read_checkpoint
+from kerasrl.checkpoints.manager import CheckpointManager
 from kerasrl.checkpoints.remote import Remote
 from kerasrl.config.addresses import remote_address
 from kerasrl.storage import Storage
@@ -30,7 +32,7 @@ from tests.support.runs import (
     saved_step,
     wait_until,
 )
-from tests.support.servers import ACCOUNT, KEY, S3, Azurite
+from tests.support.servers import ACCOUNT, KEY, S3, Azurite, GoogleStorage
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
@@ -53,6 +55,17 @@ def s3():
     yield from serving(S3())
 
 
+@pytest.fixture(scope="module")
+def google():
+    yield from serving(GoogleStorage())
+
+
+@pytest.fixture(autouse=True)
+def _short_leases(monkeypatch):
+    monkeypatch.setattr(lease, "RENEWAL_SECONDS", 0.5)
+    monkeypatch.setattr(lease, "PATIENCE_SECONDS", 4.0)
+
+
 def container(server, key=KEY):
     return {
         "save_azure_container": f"{ACCOUNT}:{key}:c{uuid.uuid4().hex}",
@@ -60,18 +73,23 @@ def container(server, key=KEY):
     }
 
 
-def bucket(server):
-    return {"remote": f"s3://b{uuid.uuid4().hex}/some/run", "remote_endpoint": server.endpoint}
+def bucket(server, protocol="s3"):
+    return {
+        "remote": f"{protocol}://b{uuid.uuid4().hex}/some/run",
+        "remote_endpoint": server.endpoint,
+    }
 
 
 def remote_at(where):
     return Remote(remote_address(resolved(save_dir="unused", **where)[0]))
 
 
-@pytest.fixture(params=["azure container", "az url", "s3 url"])
+@pytest.fixture(params=["azure container", "az url", "s3 url", "gs url"])
 def where(request, monkeypatch):
     if request.param == "s3 url":
         return bucket(request.getfixturevalue("s3"))
+    if request.param == "gs url":
+        return bucket(request.getfixturevalue("google"), "gs")
     server = request.getfixturevalue("azurite")
     if request.param == "azure container":
         return container(server)
@@ -302,3 +320,51 @@ def test_a_remote_run_is_used_by_its_address_and_only_its_model_is_fetched(s3, c
         kernels = (x.model.trainable_weights[0].numpy() for x in (tuned, trained))
         np.testing.assert_equal(*kernels)
         assert fetched == ["final.keras"]
+
+
+@pytest.mark.slow
+def test_a_second_machine_is_refused_while_the_first_lives_and_not_once_it_is_killed(s3):
+    where = bucket(s3)
+    remote = remote_at(where)
+
+    def try_another(progress):
+        if progress.step == 60:
+            wait_until(lambda: "step-000000000050" in remote.manifests(), pause=0.2)
+            with pytest.raises(InputError, match="Another trainer is writing to"):
+                dqn.learn(save_dir="second", **DQN | where)
+
+    dqn.learn(save_dir="first", callbacks=[try_another], **DQN | where)
+    assert not Path("second").exists() and remote.read(lease.FILE) is None
+    remote.upload_file(lease.FILE, b"killed 1")
+    dqn.learn(save_dir="second", **DQN | where | {"num_steps": 210})
+    assert max(remote.manifests()) == "step-000000000210"
+
+
+@pytest.mark.slow
+def test_a_later_step_is_never_overwritten(s3, monkeypatch, caplog):
+    where = bucket(s3)
+    dqn.learn(save_dir="behind", **DQN | where | {"num_steps": 20})
+    dqn.learn(save_dir="ahead", **DQN | where)
+    with monkeypatch.context() as outage:  # so that it starts from its own checkpoint
+        outage.setattr(CheckpointManager, "_remote_manifests", lambda self, has_local: {})
+        dqn.learn(save_dir="behind", **DQN | where | {"num_steps": 40})
+    assert remote_at(where).read("final.keras") == Path("ahead/final.keras").read_bytes()
+    assert "has gone on to step-000000000200" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_run_with_a_remote_copy_does_not_leave_it_to_go_stale(s3):
+    where = bucket(s3)
+    dqn.learn(save_dir="run", **DQN | where | {"num_steps": 20})
+    with pytest.raises(InputError, match=f"Add --remote {where['remote']} .* or --remote none"):
+        dqn.learn(save_dir="run", num_steps=30)
+    dqn.learn(save_dir="run", num_steps=30, remote="none")
+    dqn.learn(save_dir="run", num_steps=40)
+    assert saved_step("run") == 40
+
+
+@pytest.mark.slow
+def test_a_new_bucket_is_created_in_the_client_s_region(s3, monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
+    dqn.learn(save_dir="run", **DQN | (where := bucket(s3)) | {"num_steps": 20})
+    assert max(remote_at(where).manifests()) == "step-000000000020"

@@ -42,7 +42,7 @@ SECRET = "c2VjcmV0LWtleS1vZi10aGUtdGVzdA=="
         ("dqn --random-shift 84", "less than the 84 pixels"),
         ("dqn --screen-size 20", "too small for --torso nature"),
         ("dqn --replay-buffer-size 1e10", "GB of memory"),
-        ("dqn --replay-buffer-size 4", "at least --batch-size"),
+        ("dqn --replay-buffer-size 4 --batch-size 5", "at least --batch-size"),
         ("dqn --config cartpole --save-dir /dev/null/run", "Cannot write"),
         ("dqn --config cartpole --save-dir /proc/run", "Cannot write"),
         ("dqn --config cartpole --save-dir s3://bucket/run", "Give an address to --remote"),
@@ -86,10 +86,10 @@ def test_the_atari_script_starts_quietly_and_takes_its_recipe_s_flags():
     )
     result = python(ROOT / "bin/train_atari.py", *recipe.split(), OPENAI_LOGDIR="my run")
     assert result.status == 0, result.err
-    first, second, expect, faster, saving, *progress = result.err.splitlines()
+    first, second, saving, *progress = result.err.splitlines()
     assert first.startswith("Pong: 84x84 grey pixels, stack 4, frame skip 4, no sticky actions")
     assert second.startswith("DQN: ") and saving == "Saving to my run"
-    assert expect.startswith("This recipe is for long runs") and "--config quick" in faster
+    assert "recent score none yet (random -20.7, human 14.6)" in progress[-1]
     assert all("% | steps " in line for line in progress)
     assert all(
         word in progress[-1]
@@ -101,7 +101,7 @@ def test_the_atari_script_starts_quietly_and_takes_its_recipe_s_flags():
         0,
         100,
         False,
-        20,
+        10,
     ]
 
 
@@ -110,7 +110,14 @@ def test_the_ram_script_shows_a_bar_on_a_terminal_and_films_its_games():
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (30, 100))
     words = flags(
-        TINY_DQN | {"quiet": False, "max_episode_steps": 60, "noop_max": 0, "fire_reset": False}
+        TINY_DQN
+        | {
+            "config": "ram",
+            "quiet": False,
+            "max_episode_steps": 60,
+            "noop_max": 0,
+            "fire_reset": False,
+        }
     )
     environment = user_environment()
     process = subprocess.Popen(
@@ -132,6 +139,7 @@ def test_the_ram_script_shows_a_bar_on_a_terminal_and_films_its_games():
 def test_help_is_grouped_and_has_defaults(agent, capsys):
     result = command(capsys, "train", agent, "--help")
     assert result.status == 0 and "\nSaving:\n" in result.out
+    assert "Schedule(" not in result.out
     env = "Pendulum-v1" if agent in ("sac", "td3") else "Pong"
     assert f"Default: {env}." in " ".join(result.out.split())
 
@@ -150,3 +158,19 @@ def test_presets_are_listed_a_line_each(capsys):
         "ram_quick",
     ]
     assert len(lines) == sum(len(list(ROOT.glob(f"configs/{agent}/*"))) for agent in AGENTS)
+
+
+@pytest.mark.usefixtures("without_xla")
+def test_a_config_may_come_through_a_pipe(capsys):
+    ours, theirs = os.pipe()
+    os.write(theirs, b'env = "CartPole-v1"\nnum_steps = 8\neval_freq = 0')
+    os.close(theirs)
+    assert (
+        "Trained for 8 steps" in command(capsys, "train", "dqn", "--config", f"/dev/fd/{ours}").out
+    )
+    os.close(ours)
+
+
+def test_an_id_that_another_package_registers_is_answered_with_the_form_to_use(capsys):
+    result = command(capsys, "train", "ppo", "--env", "highway-fast-v0")
+    assert result.status == 2 and "module:highway-fast-v0" in result.err

@@ -3,12 +3,14 @@
 import ctypes
 import os
 import types
+from pathlib import Path
 
 import pytest
 import tensorflow as tf
 
 import kerasrl
 from kerasrl import InputError, dqn
+from kerasrl.compute.startup import start_tensorflow
 from tests.support.envs import Chain
 from tests.support.runs import ROOT, TINY_DQN, command, flags
 
@@ -92,3 +94,31 @@ def test_the_cpu_is_chosen_by_hiding_the_gpu(monkeypatch):
     for device, left in [("auto", ["a GPU"]), ("cpu", [])]:
         dqn.learn(Chain(), device=device, **SHORT | {"num_steps": 1})
         assert visible["GPU"] == left
+
+
+def test_a_gpu_s_memory_grows_as_needed_though_tensorflow_was_imported_first(monkeypatch):
+    growing = {}
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["a GPU"])
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", growing.__setitem__)
+    start_tensorflow()
+    assert growing == {"a GPU": True}
+
+
+def test_the_cpu_is_chosen_before_a_network_s_module_is_imported(monkeypatch, capsys):
+    Path("eager.py").write_text("import keras, os\nos.mkdir('built')\nnet = keras.Sequential()")
+    was_built = []
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [] if was_built else ["GPU"])
+    monkeypatch.setattr(
+        tf.config, "set_visible_devices", lambda *x: was_built.append(Path("built").exists())
+    )
+    command(capsys, "train", "dqn", "--network", "eager:net", "--device", "cpu", "--help")
+    assert was_built == [False] and Path("built").exists()
+
+
+@pytest.mark.usefixtures("without_xla")
+@pytest.mark.parametrize(("hidden", "device"), [([64, 64], "CPU"), ([512, 512], "GPU")])
+def test_a_tiny_network_stays_on_the_cpu(hidden, device, monkeypatch, capsys):
+    real = tf.config.list_logical_devices
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind=None: real("CPU"))
+    policy = dqn.learn(Chain(), **SHORT | {"hidden": hidden, "quiet": False})
+    assert f", {device}, threads" in capsys.readouterr().err and policy.act(0) in (0, 1)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerasrl import InputError
+from kerasrl import Batch, InputError
 from kerasrl.compute import patches
 from kerasrl.compute.variables import assign
 from tests.support.envs import factory_of
@@ -92,3 +92,12 @@ def test_it_is_chosen_only_where_it_fits(device, settings, chosen, monkeypatch):
 def test_asking_for_it_elsewhere_is_refused():
     with pytest.raises(InputError, match=r"--reuse-patches.*has no effect"):
         resolved("dqn", "Pong", reuse_patches=True, torso="impala")
+
+
+def test_frozen_convolutions_keep_their_weights_while_the_others_learn():
+    learner = q_learner("Pong", hidden=[4], nb_atoms=1, freeze=["conv_1", "conv_2"], overlap=False)
+    before, frames = learner.policy.model.get_weights(), RNG.integers(256, size=(8, 4, 84, 84))
+    frames, ones = frames.astype(np.uint8), np.ones(8, np.float32)
+    learner.update(Batch(frames, np.zeros(8, np.int32), ones, ones, frames, ones), ones, 0)
+    is_same = map(np.array_equal, before, learner.policy.model.get_weights())
+    assert learner.model._patches and list(is_same) == [True] * 4 + [False] * 6

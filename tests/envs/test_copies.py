@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
 
-from kerasrl import dqn
+from kerasrl import InputError, dqn
 from tests.support.envs import Rebuilt, Treadmill, factory_of
 from tests.support.runs import TINY_DQN
 
@@ -16,7 +16,8 @@ pytestmark = pytest.mark.usefixtures("without_xla")
 
 
 def first_rewards(env, count=4, seed=0, **how):
-    envs = factory_of(env).make(count, np.random.default_rng(seed), **how)
+    (task := factory_of(env)).allow_copies()
+    envs = task.make(count, np.random.default_rng(seed), **how)
     return envs.step(np.zeros(count, int)).rewards.tolist()
 
 
@@ -35,17 +36,16 @@ def test_copies_keep_what_was_changed_after_the_constructor(caplog):
     assert ["no better than random" in message for message in caplog.messages] == [True]
 
 
-def test_a_change_inside_the_emulator_draws_a_warning_before_training(caplog):
+def test_a_change_inside_the_emulator_that_copies_would_lack_is_refused():
     env = gym.make("ALE/Breakout-v5", obs_type="ram")
     settings = TINY_DQN | {"num_envs": 2, "num_steps": 2}
     dqn.learn(env, **settings)
-    assert not caplog.text
     env.unwrapped.ale.setFloat("repeat_action_probability", 0.9)
-    dqn.learn(env, **settings)
-    assert "A copy of this AtariEnv does not play as the original does" in caplog.text
+    with pytest.raises(InputError, match="does not play as the original does"):
+        dqn.learn(env, **settings)
 
 
-def test_an_environment_that_leaves_things_out_of_its_copies_draws_a_warning(caplog):
+def test_an_environment_that_leaves_things_out_of_its_copies_is_not_copied():
     class Shy(Treadmill):
         pay = 1.0
 
@@ -58,14 +58,15 @@ def test_an_environment_that_leaves_things_out_of_its_copies_draws_a_warning(cap
 
     env = Shy()
     env.pay, env.lock = 2.0, threading.Lock()
-    dqn.learn(env, **TINY_DQN | {"num_envs": 2, "num_steps": 2})
-    assert "A copy of this Shy does not play as the original does" in caplog.text
+    with pytest.raises(InputError, match="A copy of Shy does not play as the original does"):
+        dqn.learn(env, **TINY_DQN | {"num_envs": 2, "num_steps": 2})
 
 
 def test_a_wrapper_s_lambda_reads_its_own_copy():
     base = Treadmill(99)
     task = factory_of(wrappers.TransformReward(base, lambda reward: base.time))
-    task.require_copies()
+    task.allow_copies()
+    assert task.can_copy()
     training = task.make(1, np.random.default_rng(0), training=True)
     for _ in range(5):
         training.step(np.zeros(1, int))
@@ -117,14 +118,22 @@ class Sign(gym.Env):
         return np.float32([1000]), float(action == self.answer), True, False, {}
 
 
-def test_evaluation_sees_observations_normalised_as_in_training(caplog):
+class Centered(gym.ObservationWrapper):
+    """Subtracts a running mean, which a fresh one takes long to find."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.mean = 0.0
+
+    def observation(self, observation):
+        self.mean += 0.05 * (observation.item() - self.mean)
+        return np.clip(observation - self.mean, -1, 1)
+
+
+def test_evaluation_sees_observations_as_training_s_wrappers_have_them():
     means = []
     settings = TINY_DQN | {"head": "scalar", "lr": 0.01, "learning_freq": 2, "exploration": 1}
     settings |= {"num_steps": 700, "eval_freq": 700, "eval_episodes": 32, "eval_epsilon": 0}
-    env = wrappers.NormalizeObservation(Sign())
-    env.obs_rms.count = 1e-9  # so that its first guess, a mean of 0, leaves no trace
-    dqn.learn(
-        env, callbacks=[lambda p: p.evaluation and means.append(p.evaluation.mean)], **settings
-    )
+    record = [lambda p: p.evaluation and means.append(p.evaluation.mean)]
+    dqn.learn(Sign, wrapper=Centered, callbacks=record, **settings)
     assert means == [1]
-    assert "NormalizeObservation keeps its statistics outside the model" in caplog.text

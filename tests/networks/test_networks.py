@@ -242,3 +242,21 @@ def test_discrete_observations_are_scaled_too(scaling, deviation):
     inputs = q_learner(env, np.arange(2, 6), input_scaling=scaling).model.inputs
     scaled = inputs(np.arange(2, 6))
     assert (np.mean(scaled), np.std(scaled)) == pytest.approx((0, deviation), abs=0.01)
+
+
+@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+def test_the_graphs_do_not_grow_with_the_branches_of_an_action(agent):
+    def ops(branches):
+        env = Noise(spaces.Discrete(2), spaces.MultiDiscrete([3, *[2] * branches]))
+        if agent == "ppo":
+            network, _ = actor_critic(agent, env, hidden=[2])
+            values, actions = tf.zeros((1, 3 + 2 * branches)), tf.zeros((1, 1 + branches), tf.int32)
+            policy, shape = network.policy_model(), network.distribution
+            graph = tf.function(lambda: shape.log_prob(values, actions) + shape.entropy(values))
+        else:
+            learner, values = q_learner(env, nb_atoms=1), tf.zeros((1, 3 + 2 * branches, 1))
+            policy, adapter = learner.policy.model, learner.network.adapter
+            graph = tf.function(lambda: adapter.adapt_outputs(values, None))
+        return len(policy.operations), len(graph.get_concrete_function().graph.get_operations())
+
+    assert ops(2) == ops(100)

@@ -10,6 +10,7 @@ from gymnasium import spaces
 import kerasrl
 from kerasrl import InputError
 from kerasrl.policy.metadata import inputs_of
+from kerasrl.specs import state_name
 from tests.support.parts import q_learner
 from tests.support.runs import ROOT, command, python
 
@@ -42,6 +43,10 @@ EVERY_KIND = spaces.Dict(
     counts=spaces.MultiDiscrete([3, 4]),
     small=spaces.Box(-9, 9, (2,), np.int16),
 )
+KEYS = (
+    "from from_ self body inputs heads action q_values v V 温度 湿度 state recurrent_state kwargs"
+)
+ODD_KEYS = spaces.Dict({key: spaces.Box(0, 1, (1,)) for key in [*KEYS.split(), "", "a b", "a-b"]})
 LOPSIDED = spaces.Box(np.array([[0.0], [-3.0]]), np.array([[1.0], [9.0]]), dtype=np.float64)
 REPLAY = {"num_steps": 24, "learning_starts": 16, "batch_size": 4}
 ROLLOUT = {"num_steps": 8, "rollout_steps": 8}
@@ -58,6 +63,13 @@ VARIANTS = {
         "Pong",
         REPLAY | {"head": "scalar", "torso": "impala", "screen_size": 20},
     ),
+    "implicit-vector": (
+        "dqn",
+        "CartPole-v1",
+        REPLAY | {"head": "implicit_quantile", "nb_atoms": 8},
+    ),
+    "odd-keys": ("dqn", Noise(ODD_KEYS, spaces.Discrete(2)), REPLAY),
+    "odd-keys-lstm": ("a2c", Noise(ODD_KEYS, spaces.Discrete(2)), ROLLOUT | {"use_lstm": True}),
     "lstm": ("a2c", Noise(EVERY_KIND, spaces.MultiBinary(3)), ROLLOUT | {"use_lstm": True}),
     "gaussian": ("ppo", Noise(spaces.Discrete(5), spaces.Box(0, 9, (2,), np.int32)), ROLLOUT),
     "sac": ("sac", Noise(spaces.Box(-1, 1, (1, 3)), LOPSIDED), REPLAY),
@@ -73,8 +85,9 @@ def random_inputs(info):
     if "action_mask" in inputs:
         inputs["action_mask"] = rng.random(inputs["action_mask"].shape) < 0.6
         inputs["action_mask"][:, [0, -1]] = True
+        inputs["action_mask"] = inputs["action_mask"].astype(info["mask_dtype"])
     if info["state_size"]:
-        inputs["state"] = rng.normal(size=(7, info["state_size"])).astype(np.float32)
+        inputs[state_name(inputs)] = rng.normal(size=(7, info["state_size"])).astype(np.float32)
     return inputs
 
 
@@ -137,3 +150,40 @@ def test_a_network_with_an_op_that_the_format_lacks_is_refused(name):
 def test_a_format_that_does_not_fit_is_refused(path, name, message):
     with pytest.raises(InputError, match=message):
         q_learner(hidden=[2]).policy.export(path, format=name)
+
+
+@pytest.mark.slow
+def test_a_pixel_policy_s_saved_model_converts_with_tflite_s_built_in_ops():
+    kerasrl.load("pong").export("export")
+    converter = tf.lite.TFLiteConverter.from_saved_model("export", ["serving_default"])
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    assert converter.convert()[4:8] == b"TFL3"
+
+
+def test_a_saved_model_takes_a_mask_as_the_environment_gives_it_or_as_bools():
+    q_learner("Taxi-v4", config=None, hidden=[2]).policy.export("export")
+    model, state = tf.saved_model.load("export"), np.array([3])
+    for dtype in (np.int8, bool):
+        mask = np.eye(6, dtype=dtype)[[4]]
+        assert (
+            model.signatures["serving_default"](observation=state, action_mask=mask)["action"] == 4
+        )
+        assert model.serve(tf.constant(state), tf.constant(mask))["action"] == 4
+
+
+def test_an_export_that_fails_when_it_is_called_is_not_kept(monkeypatch):
+    monkeypatch.setattr("kerasrl.policy.tflite._run", lambda converted, inputs: 1 / 0)
+    with pytest.raises(InputError, match="TFLite cannot run this network"):
+        q_learner(hidden=[2]).policy.export("policy.tflite")
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("kind", [keras.layers.LSTM, keras.layers.GRU])
+def test_a_recurrent_torso_is_exported_without_cudnn(kind, monkeypatch):
+    layer, call, seen = kind(3), kind.inner_loop, []
+    policy = q_learner(network=keras.Sequential([keras.layers.Reshape((2, 2)), layer])).policy
+    monkeypatch.setattr(
+        kind, "inner_loop", lambda *x, **y: seen.append(x[0].use_cudnn) or call(*x, **y)
+    )
+    policy.export("export")
+    assert set(seen) == {False} and layer.use_cudnn == "auto"

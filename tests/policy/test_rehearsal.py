@@ -3,7 +3,6 @@
 import os
 import shutil
 
-import gymnasium as gym
 import keras
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ from keras.optimizers import SGD, Adam
 import kerasrl
 from kerasrl import InputError, dqn
 from tests.support.envs import Noise, Treadmill, licensed
-from tests.support.runs import TINY_DQN, files, saved_step
+from tests.support.runs import TINY_DQN, files, resolved, saved_step
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
@@ -26,25 +25,21 @@ def never(progress):
     pytest.fail("it trained")
 
 
-@pytest.mark.parametrize("eval_episodes", [1, 10])
-def test_a_function_that_returns_one_environment_again_is_refused(eval_episodes):
-    env = gym.make("CartPole-v1")
-    settings = SHORT | {"eval_freq": 6, "eval_episodes": eval_episodes}
-    with pytest.raises(InputError, match="one environment twice"):
-        dqn.learn(lambda: gym.Wrapper(env), callbacks=[never], **settings)
-    assert not os.listdir()
+def test_with_too_few_licences_for_evaluation_it_is_played_between_episodes():
+    env, evaluations = licensed(1), []
+    record = [lambda progress: evaluations.append(progress.evaluation)]
+    dqn.learn(env, callbacks=record, **SHORT | {"eval_freq": 6})
+    assert [evaluations[7].step, evaluations[-1].step, env.in_use] == [7, 12, 0]
 
 
-def test_such_a_function_serves_a_run_that_needs_only_one():
-    env = gym.make("CartPole-v1")
-    assert dqn.learn(lambda: env, **SHORT | {"save_dir": None}).act(env.reset()[0]) in (0, 1)
+def test_an_eval_env_that_cannot_start_is_refused():
+    class Broken(Treadmill):
+        def reset(self, **arguments):
+            raise OSError("no licence left")
 
-
-def test_too_few_environments_for_evaluation_are_refused():
-    env = licensed(3)
     with pytest.raises(InputError, match=r"Evaluation needs 10 more.*no licence left"):
-        dqn.learn(env, callbacks=[never], **SHORT | {"eval_freq": 6})
-    assert not os.listdir() and env.in_use == 0
+        dqn.learn(Treadmill, eval_env=Broken, callbacks=[never], **SHORT | {"eval_freq": 6})
+    assert not os.listdir()
 
 
 class Unregistered(keras.Layer):
@@ -71,22 +66,31 @@ def torso(*layers):
 
 
 @pytest.mark.parametrize(
-    ("make_layer", "warning"),
-    [
-        (lambda: Lambda(lambda x: x / 255), "kerasrl.load, evaluate and record will refuse it"),
-        (Unregistered, "kerasrl.load, evaluate and record will refuse it"),
-        (lambda: forgetful(9.0), "gives other outputs"),
-    ],
-    ids=["lambda", "unregistered", "forgetful"],
+    "make_layer", [lambda: Lambda(lambda x: tf.sin(x) / 2), Unregistered], ids=["lambda", "class"]
 )
-def test_a_torso_that_would_not_load_draws_a_warning_and_still_exports(make_layer, warning, caplog):
-    def has_warned(progress):
-        assert warning in caplog.text and "Rescaling" in caplog.text
+def test_a_torso_with_code_of_its_own_loads_given_the_same_network(make_layer):
+    def network():
+        return torso(make_layer(), Dense(3))
 
-    policy = dqn.learn(Treadmill(), network=torso(make_layer()), callbacks=[has_warned], **SHORT)
-    export = tf.saved_model.load("run/saved_model")
-    exported = export.serve(tf.ones((1, 1)))["q_values"]
-    np.testing.assert_allclose(exported, policy.predict([[1.0]])["q_values"], atol=1e-4)
+    expected = dqn.learn(Treadmill(), network=network, **SHORT).predict([[1.0]])["q_values"]
+    with pytest.raises(InputError, match="give it again: network="):
+        kerasrl.load("run")
+    tuned = dqn.learn(Treadmill(), network=network, init_from="run", **SHORT | {"save_dir": None})
+    exported = tf.saved_model.load("run/saved_model").serve(tf.ones((1, 1)))
+    for found in (exported, kerasrl.load("run", network=network()).predict([[1.0]])):
+        np.testing.assert_allclose(found["q_values"], expected, atol=1e-5)
+    np.testing.assert_allclose(tuned.predict([[1.0]])["q_values"], expected, atol=1e-5)
+
+
+def test_a_torso_that_would_load_as_another_is_refused_before_training():
+    with pytest.raises(InputError, match=r"gives other outputs.*get_config"):
+        dqn.learn(Treadmill(), network=torso(forgetful(9.0)), callbacks=[never], **SHORT)
+    assert not os.listdir()
+
+
+def test_a_torso_in_float16_is_refused():
+    with pytest.raises(InputError, match="mixed_bfloat16"):
+        dqn.learn(Treadmill(), network=torso(Dense(4, dtype="mixed_float16")), **SHORT)
 
 
 @pytest.fixture(scope="module")
@@ -147,3 +151,18 @@ def test_lr_takes_the_place_of_an_optimizer_s_schedule():
 def test_a_torso_with_float64_weights_is_refused():
     with pytest.raises(InputError, match="float64 weights"):
         kerasrl.ppo.learn(Treadmill(), network=torso(Dense(4, dtype="float64")), num_steps=1)
+
+
+def test_an_optimizer_s_exclusions_from_weight_decay_hold():
+    network = torso(Dense(2, kernel_initializer="ones", bias_initializer="ones"), Dense(2))
+    optimizer = SGD(1e-9, weight_decay=1e8)
+    optimizer.exclude_from_weight_decay(var_list=[network.layers[1].kernel], var_names=["bias"])
+    excluded = network.layers[1].kernel.numpy()
+    dqn.learn(Treadmill(), network=network, optimizer=optimizer, **TINY_DQN | {"num_steps": 48})
+    kernel, bias, second, _ = network.get_weights()
+    np.testing.assert_allclose([kernel[0], bias], [[0.81, 0.81], [1, 1]], rtol=1e-4)
+    np.testing.assert_allclose(second, excluded, rtol=1e-4)
+
+
+def test_an_optimizer_s_moving_average_is_the_policy():
+    assert resolved(optimizer=Adam(use_ema=True, ema_momentum=0.998))[0].average_updates == 500

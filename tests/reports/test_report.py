@@ -139,3 +139,12 @@ def test_a_file_at_the_top_of_a_study_hides_no_run(name):
 
 def test_a_task_that_is_named_like_a_game_has_no_human_score():
     assert not Study(read_records([write_run("own", 5, obs_type=None)])).aggregates
+
+
+def test_runs_that_were_scored_on_other_tasks_are_kept_apart_and_a_mode_has_no_human_score():
+    write_run("runs/plain", 10)
+    write_run("runs/harder", 2, eval_env="ALE/Pong-v5")
+    write_run("runs/mode", 20, game_mode=1)
+    study = Study(read_records([Path("runs")]))
+    assert study.games == ["Pong", "Pong (mode 1)"] and "Pong (mode 1)" not in study.roms
+    assert sorted(study.finals(group, "Pong").tolist() for group in study.groups) == [[2], [10]]

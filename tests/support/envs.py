@@ -183,6 +183,17 @@ class Paying(Treadmill):
         return observation, self.pay, *rest
 
 
+TAXES = {"sales": 0.0}
+
+
+class Shop(Treadmill):
+    price = 5.0
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.price - TAXES["sales"], *rest
+
+
 class Rebuilt(Treadmill, gym.utils.EzPickle):
     """Like Box2D's and MuJoCo's environments, it is copied by calling its constructor again."""
 

@@ -76,3 +76,9 @@ class S3(Server):
 
     def command(self):
         return [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)]
+
+
+class GoogleStorage(S3):
+    def command(self):
+        where = ["--host", "127.0.0.1", "--port", str(self.port)]
+        return [sys.executable, "-m", "gcp_storage_emulator", "start", *where, "--in-memory"]

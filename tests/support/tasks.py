@@ -110,3 +110,73 @@ NESTED = spaces.Dict(
 
 def doubled(env):
     return gym.wrappers.TransformReward(env, lambda reward: 2 * reward)
+
+
+class Cue(gym.Env):
+    """Ten steps, each paying `pay` for matching the sign of the first number. Random play gets 5.
+
+    At its hundredth step it gives a `reading` or a `reward` that is wrong.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (3,))
+
+    def __init__(self, reading=None, reward=None, center=0.0, pay=1.0, continuous=False):
+        self.reading, self.reward, self.center, self.pay, self.steps = (
+            reading,
+            reward,
+            center,
+            pay,
+            0,
+        )
+        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show(), {}
+
+    def show(self):
+        self.side = int(self.np_random.integers(2))
+        cue = (2 * self.side - 1) * self.np_random.uniform(0.5, 1.5)
+        return np.float32([self.center + cue, self.np_random.normal(), 0])
+
+    def step(self, action):
+        self.time, self.steps = self.time + 1, self.steps + 1
+        reward, observation = self.pay * ((np.sum(action) > 0) == self.side), self.show()
+        if self.steps == 100:
+            observation[0], reward = self.reading or observation[0], self.reward or reward
+        return observation, reward, self.time == 10, False, {}
+
+
+class Gamble(gym.Env):
+    """One step. Action 0 pays `sure`. Action 1 pays `usual`, and once in 100 times `stake`."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
+
+    def __init__(self, sure, usual, stake):
+        self.sure, self.usual, self.stake = sure, usual, stake
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        risky = self.stake if self.np_random.random() < 0.01 else self.usual
+        return np.ones(1, np.float32), risky if action else self.sure, True, False, {}
+
+
+class Investment(gym.Env):
+    """A sure 70, or pay 100 and get 200 six steps later: 0.99^6 * 200 - 100 is 88.3."""
+
+    observation_space, action_space = spaces.Discrete(7), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        if self.time == 1:
+            return 1, (70.0, -100.0)[action], not action, False, {}
+        return self.time % 7, 200.0 * (self.time == 7), self.time == 7, False, {}

@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from kerasrl import InputError
 from kerasrl.config.files import read_table
 from kerasrl.tuning.advisor import Advisor
 from kerasrl.tuning.file import Range, read_search
 from kerasrl.tuning.plan import SearchPlan
-from kerasrl.tuning.record import Candidate
+from kerasrl.tuning.record import Candidate, read_candidates, write_candidates
 from kerasrl.tuning.winner import write_winner
 from tests.support.runs import ROOT, background, command, experiment_of, saved_step, wait_until
 from tests.support.sweeps import write_search
@@ -23,6 +24,7 @@ TOP = 'agent = "ppo"\nenv = "CartPole-v1"\n'
         (f"{TOP}[search]\nlr = 0.1", "a list of values, or a range"),
         (f"{TOP}[search]\nlr = {{ min = 1, max = 2 }}", "a list of values, or a range"),
         (f"{TOP}[search]\nlr = {{ low = 0, high = 1, log = true }}", "with log above 0"),
+        (f"{TOP}[search]\nlr = {{ low = 1, high = inf }}", "needs finite ends"),
         (f"{TOP}[search]\ngamma = {{ low = 0.9, high = 1.5 }}", "must be at most 1"),
         (f"{TOP}[search]\ngama = [0.9]", "Did you mean gamma"),
         (f"{TOP}[search]\nseed = [1, 2]", "seed cannot be searched"),
@@ -101,3 +103,21 @@ def test_a_killed_search_goes_on_prunes_confirms_and_names_the_winner(capsys):
 
     write_search(trials=5, gamma=0.5)
     assert "began with another gamma" in command(capsys, *words).err
+
+
+def test_trials_whose_rollouts_differ_are_compared_at_the_steps_that_were_planned():
+    others = [Candidate(n, {"y": 0}, "finished", [(52 + n, 5)], 5) for n in range(3)]
+    candidate = Candidate(3, {"y": 0}, evaluations=[(64, 1)])
+    assert Advisor({"y": [1]}, 0, 100, eval_freq=25).should_prune(candidate, others)
+
+
+def test_a_search_whose_config_file_was_edited_is_refused():
+    def question(config):
+        Path("base.toml").write_text(config)
+        return SearchPlan(read_search(Path("tune.toml")), Path()).question
+
+    Path("tune.toml").write_text('agent = "ppo"\nconfig = "base.toml"\n[search]\nepochs = [1]')
+    write_candidates(Path(), question('env = "CartPole-v1"\ngamma = 0.9'), [])
+    assert read_candidates(Path(), question('gamma = 0.9 # tried\nenv = "CartPole-v1"')) == []
+    with pytest.raises(InputError, match="began with another config file"):
+        read_candidates(Path(), question('env = "Acrobot-v1"\ngamma = 0.9'))

@@ -86,7 +86,7 @@ def _learn(
     reported_at = 0.0
 
     while shared.step < settings.num_steps and not parent.poll():
-        scaler.fit()
+        scaler.fit(shared.steps_of(index))
         scaler.publish()
         learner.load(shared.weights)
         rollout, episodes = collector.collect()
