@@ -36,7 +36,7 @@ def test_a_kill_at_any_rename_leaves_one_whole_folder(renames, monkeypatch):
         for name in ("rename", "replace"):
             patch.setattr(os, name, until_killed(getattr(os, name)))
         write_folder("new")
-    atomic.recover_all(Path())
+    atomic.recover_all(Path(), "folder")
     assert os.listdir() == ["folder"]
     assert Path("folder/own").read_text() == ("new" if renames == 2 else "old")
     assert Path("folder/notes").read_text() == "mine"

@@ -139,7 +139,7 @@ def test_many_atari_games_are_announced_before_they_load(capsys, monkeypatch):
 
     monkeypatch.setattr("kerasrl.envs.atari.vector.AtariVectorEnv", load)
     with pytest.raises(Crash):
-        dqn.learn("Pong", **TINY_DQN | {"num_envs": 64, "quiet": False})
+        dqn.learn("Pong", **TINY_DQN | {"num_envs": 64, "input_scaling": "unit", "quiet": False})
     assert "Loading 64 games" in capsys.readouterr().err
 
 

@@ -118,9 +118,16 @@ class KerasOptimizer(Optimizer):
         self._mirrors = [keras.Variable(weight.numpy()) for weight in weights]
         self._weights, self._own_rate = weights, own_rate
         self._optimizer = type(optimizer).from_config(optimizer_config(optimizer, own_rate))
-        pairs = zip(self._mirrors, originals, strict=False)
-        undecayed = [mirror for mirror, x in pairs if not optimizer._use_weight_decay(x)]
-        self._optimizer.exclude_from_weight_decay(undecayed)  # which no config holds
+        # No config holds the exclusions, and Keras has no public way to ask for them.
+        listed = getattr(optimizer, "_exclude_from_weight_decay", ())
+        named = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
+        self._optimizer.exclude_from_weight_decay(
+            [
+                mirror
+                for mirror, x in zip(self._mirrors, originals, strict=False)
+                if optimizer._var_key(x) in listed or (named and named.search(x.name))
+            ]
+        )
         self._optimizer.build(self._mirrors)
         self.variables = [variable.value for variable in self._optimizer.variables]
 

@@ -51,7 +51,10 @@ class InputSample(Stateful):
         """Returns [2, columns]: the means and the deviations."""
         ranges = self.high - self.low
         means, deviations = robust_moments(self.rows[: self.count].astype(np.float64), ranges)
-        return np.stack([means, np.where(ranges > 0, deviations.clip(1e-15, IGNORED), IGNORED)])
+        # Together, the ignored numbers stand at a length of 1. On nothing but 0, ReLUs never learn.
+        offset = IGNORED / math.sqrt(max(np.count_nonzero(ranges == 0), 1))
+        fitted = np.stack([means, deviations.clip(1e-15, IGNORED)])
+        return np.where(ranges > 0, fitted, [[-offset], [IGNORED]])
 
 
 class Scaler:
@@ -100,6 +103,10 @@ class Scaler:
         return float(self.statistics[1])
 
     @property
+    def is_active(self) -> bool:
+        return bool(self._layers) or self.value_scale.is_used
+
+    @property
     def has_begun(self) -> bool:
         return self._steps > 0
 
@@ -123,7 +130,7 @@ class Scaler:
 
     def observe(self, step: TimeStep) -> None:
         """Takes one step of each environment."""
-        if self._layers or self.value_scale.is_used:
+        if self.is_active:
             observations = step.observations if self._layers else None
             self._pending.append((observations, step.rewards, step.terminals))
             self._steps += len(step.rewards)

@@ -4,6 +4,8 @@ import keras
 import tensorflow as tf
 from keras import ops
 
+from kerasrl.compute.keras_globals import default_keras_settings
+
 LAYER_NAME = "value_scale"
 
 
@@ -14,6 +16,7 @@ class ValueScale:
         variable: The factor, [1, 1]; None if rewards are not normalized.
     """
 
+    @default_keras_settings()
     def __init__(self, is_on: bool) -> None:
         self.variable: tf.Variable | None = None
         self._ranges: tuple[float, float] | None = None

@@ -118,7 +118,9 @@ def _for_older_keras(entry: dict[str, Any]) -> dict[str, Any]:
     module = str(entry.get("module"))
     if module in ("keras.initializers", "keras.layers"):
         kind = getattr(sys.modules[module], entry["class_name"], object)
-        known = {name for base in kind.__mro__ for name in inspect.signature(base.__init__).parameters}
+        known = {
+            name for base in kind.__mro__ for name in inspect.signature(base.__init__).parameters
+        }
         # An option that it lacks does no harm while it is off, nor do that option's own numbers.
         off = tuple(key for key, value in entry["config"].items() if not (key in known or value))
         entry["config"] = {

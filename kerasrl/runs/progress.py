@@ -41,9 +41,9 @@ class Progress:
     recent_scores: collections.deque[float] = dataclasses.field(
         default_factory=lambda: collections.deque(maxlen=RECENT_EPISODES)
     )
-    first_scores: list[float] = dataclasses.field(default_factory=list, repr=False)
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     evaluation: Evaluation | None = None
+    first_scores: list[float] = dataclasses.field(default_factory=list, repr=False)
     logged: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
     def log(self, **metrics: float) -> None:

@@ -339,7 +339,7 @@ class Run:
     def _begin_scaling(self) -> None:
         """Starts the scaler, unless the checkpoint had its data. A replay may have some."""
         self._replays = [part for part in self._parts.values() if isinstance(part, ReplayBuffer)]
-        if not self.scaler.has_begun:
+        if self.scaler.is_active and not self.scaler.has_begun:
             self.scaler.begin(self.inherited_steps)
             for replay in filter(len, self._replays[:1]):
                 observations = replay.sample_observations(SCALED_BY, self.rng("calibration"))

@@ -55,6 +55,7 @@ class Overlay:
             )
         if not {"q_values", "logits"} & set(outputs):
             raise InputError("--overlay draws discrete actions, and this policy's are continuous.")
+        self._support = info["constants"].get("support")
         self._kind, self._labels = kind, info["action_meanings"]
         self._font = ImageFont.load_default(10)
         self._low = self._high = 0.0
@@ -106,7 +107,7 @@ class Overlay:
 
     def _distributions(self) -> list[list[tuple[float, float, float]]]:
         if "distribution" in self._outputs:
-            self._low, self._high = self._outputs["support"][[0, -1]]
+            self._low, self._high = self._support[0], self._support[-1]
             masses = self._outputs["distribution"][0]
         else:
             places = self._placed(self._outputs["quantiles"][0])

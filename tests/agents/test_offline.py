@@ -7,7 +7,15 @@ import pytest
 from kerasrl import InputError, dqn
 from kerasrl.checkpoints.archive import read_checkpoint
 from tests.support.envs import Chain, Treadmill
-from tests.support.runs import TINY_DQN, Crash, assert_same_run, checkpoints, crash_at, resolved, rows
+from tests.support.runs import (
+    TINY_DQN,
+    Crash,
+    assert_same_run,
+    checkpoints,
+    crash_at,
+    resolved,
+    rows,
+)
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 

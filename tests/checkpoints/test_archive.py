@@ -64,8 +64,8 @@ def test_damage_to_any_file_is_found(name, harm):
 
 
 def test_a_newer_format_is_refused_not_skipped():
-    Path("manifest.json").write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
+    Path("manifest.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
         read_checkpoint(Path())
 
 

@@ -278,7 +278,7 @@ def test_azure_s_failed_credential_is_no_outage(monkeypatch):
         raise ClientAuthenticationError("DefaultAzureCredential failed to retrieve a token.")
 
     # The real client would ask the cloud's metadata server for a token.
-    client = types.SimpleNamespace(ls=ls, invalidate_cache=lambda: None)
+    client = types.SimpleNamespace(ls=ls, cat_file=ls, invalidate_cache=lambda: None)
     monkeypatch.setattr(fsspec, "filesystem", lambda *arguments, **options: client)
     with pytest.raises(InputError, match=r"refused .* Storage Blob Data Contributor"):
         dqn.learn(save_dir="run", save_azure_container="mine::box", **DQN)

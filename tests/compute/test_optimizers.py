@@ -29,7 +29,7 @@ def test_rmsprop_s_first_step(style, step):
 @pytest.mark.parametrize(("own_rate", "expected"), [(True, -1.0), (False, -6.0)])
 def test_a_keras_optimizer_keeps_its_rate_unless_given_one(own_rate, expected):
     weight = tf.Variable([0.0])
-    optimizer = KerasOptimizer(keras.optimizers.SGD(0.5), [weight], own_rate)
+    optimizer = KerasOptimizer(keras.optimizers.SGD(0.5), [weight], [], own_rate)
     optimizer.apply([tf.constant([2.0])], tf.constant(3.0))
     assert weight.numpy()[0] == expected
 

@@ -96,8 +96,8 @@ def test_every_preset_survives_a_trip_through_args_json(agent, preset):
 
 
 @pytest.mark.parametrize("agent", ATARI_AGENTS)
-def test_the_atari_preset_is_the_defaults(agent):
-    assert settings(agent, "atari") == settings(agent)
+def test_the_atari_preset_is_the_defaults_unless_the_agent_has_a_recipe(agent):
+    assert (settings(agent, "atari") == settings(agent)) == (agent != "dqn")
     assert {"atari", "quick", "cartpole"} <= set(presets_of(agent))
 
 

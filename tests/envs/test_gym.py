@@ -24,7 +24,12 @@ def test_time_limits_and_game_ends_stay_distinct():
 def test_an_endless_environment_is_cut_off():
     envs = envs_of(Treadmill(10**9), 2, max_episode_steps=3)
     games = [game for _ in range(6) for game in envs.step(np.zeros(2, int)).episodes]
-    assert games == [(3, 3, 0, 6), (3, 3, 1, 6), (3, 3, 0, 12), (3, 3, 1, 12)]
+    assert [game[:4] for game in games] == [
+        (3, 3, 0, 6),
+        (3, 3, 1, 6),
+        (3, 3, 0, 12),
+        (3, 3, 1, 12),
+    ]
 
 
 def test_gymnasium_s_frame_stack_is_unwrapped_so_frames_are_stored_once():

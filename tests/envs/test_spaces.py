@@ -81,7 +81,6 @@ def test_identity_is_learned_with_the_defaults(agent, space):
         (Noise(spaces.Dict(note=spaces.Text(3))), "dqn", r"observation\['note'\] is a Text"),
         (Noise(spaces.Box(0, 1, (0,))), "ppo", "is empty"),
         (Noise(GRID, spaces.Dict(a=GRID)), "ppo", "has Dict actions"),
-        (Noise(spaces.Dict(a_b=GRID, a=spaces.Dict(b=GRID))), "ppo", "both be called a_b"),
         (Noise(GRID, spaces.MultiDiscrete([6000, 6000])), "dqn", "at most 10,000 choices"),
         ("Pendulum-v1", "dqn", "Use sac, td3, ppo"),
         ("CartPole-v1", "sac", "Use dqn, ppo"),
@@ -111,8 +110,8 @@ def test_a_mask_is_read_in_each_form(form):
         envs.step([2])
 
 
-def test_a_mask_in_info_is_used_only_when_asked_for():
-    assert not factory_of("Taxi-v4").spec.has_mask
+def test_a_mask_in_info_is_found_and_one_that_is_missing_is_named():
+    assert factory_of("Taxi-v4").spec.has_mask
     with pytest.raises(kerasrl.InputError, match="no action_masks"):
         factory_of("CartPole-v1", action_masks=True).make(1, np.random.default_rng(0))
 

@@ -214,5 +214,5 @@ def test_an_evaluation_that_fails_costs_no_training():
 
     trained_on = BreaksInEvaluation()
     with pytest.raises(TrainingError, match="no licence"):
-        dqn.learn(trained_on, **SHORT | {"eval_freq": 1000})
+        dqn.learn(trained_on, eval_env=BreaksInEvaluation, **SHORT | {"eval_freq": 1000})
     assert saved_step("run") == 60

@@ -12,7 +12,7 @@ class Idler:
     def __init__(self):
         self.states = []
 
-    def predict(self, observations, state):
+    def step(self, observations, state):
         self.states.append(0 if state is None else state[0, 0])
         return {
             "action": np.zeros(len(observations), int),
@@ -27,7 +27,7 @@ def played(envs, episodes, policy=None):
 
 
 def test_short_games_are_not_favoured():
-    lengths = iter([1, 1, 10])  # the first is only looked at
+    lengths = iter([1, 1, 1, 10])  # the first two are only looked at
     games = played(envs_of(lambda: Treadmill(next(lengths)), 2), 4)
     result = Evaluation(0, [game.score for game in games])
     assert (result.mean, result.median) == (5.5, 5.5)

@@ -117,8 +117,8 @@ def test_a_band_spans_the_seeds_on_either_axis():
 
 
 def test_runs_of_the_first_release_are_read():
-    records = Study(read_records([ROOT / "tests/training/version_1"])).records
-    assert len(records) == 3 and "damaged" not in {record.status for record in records}
+    records = Study(read_records([ROOT / "tests/released/0.1.0"])).records
+    assert len(records) == 13 and "damaged" not in {record.status for record in records}
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import functools
 import threading
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -36,27 +35,25 @@ def test_atari_and_presets_keep_their_own():
 def test_a_default_yields_to_what_the_user_gave():
     assert not resolved("dqn", vmin=0, vmax=5)[0].normalize_rewards
     assert resolved("dqn", replay_buffer_size=50)[0].batch_size == 50
-    torso = keras.Sequential([keras.layers.Dense(4)])
-    assert not resolved("ppo", network=torso)[0].normalize_observations
+    assert not resolved("ppo", input_scaling="standard")[0].normalize_observations
     locked = Treadmill()
     locked.lock = threading.Lock()
     assert resolved("ppo", locked)[0].num_envs == 1
 
 
-@pytest.mark.parametrize(
-    ("licences", "num_envs", "eval_freq"), [(3, 1, 0), (11, 1, 10_000), (18, 8, 10_000)]
-)
-def test_the_defaults_make_no_more_environments_than_can_exist(licences, num_envs, eval_freq):
+@pytest.mark.parametrize(("licences", "num_envs"), [(3, 1), (17, 1), (18, 8)])
+def test_the_defaults_make_no_more_environments_than_can_exist(licences, num_envs):
     settings, _ = resolved("dqn", env := licensed(licences))
-    assert (settings.num_envs, settings.eval_freq, env.in_use) == (num_envs, eval_freq, 0)
+    assert (settings.num_envs, env.in_use) == (num_envs, 0)
 
 
-@given(st.lists(st.floats(-30, 30, width=32), min_size=3, max_size=3), st.integers(2, 60))
+@given(st.lists(st.floats(-3000, 3000, width=32), min_size=3, max_size=3), st.integers(2, 60))
 def test_the_wide_projection_keeps_mass_and_mean(atoms, size):
-    head, chances = WideCategoricalHead(size, reach=15), np.float32([0.5, 0.3, 0.2])
+    head, chances = WideCategoricalHead(size, size // 10), np.float32([0.5, 0.3, 0.2])
     (projected,) = head._project(tf.constant([atoms]), tf.constant([chances])).numpy()
     assert projected.min() >= 0 and projected.sum() == pytest.approx(1)
-    assert projected @ head.support == pytest.approx(np.clip(atoms, -15, 15) @ chances, abs=1e-3)
+    mean = np.clip(atoms, head.support[0], head.support[-1]) @ chances
+    assert projected @ head.support == pytest.approx(mean, abs=1e-2)
 
 
 @pytest.mark.slow

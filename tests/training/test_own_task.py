@@ -66,10 +66,8 @@ def test_info_and_a_callback_s_metrics_are_logged():
 
 def test_a_key_that_only_training_has_seen_in_info_draws_no_warning(caplog):
     class Once(Guess):
-        infos = iter([{"rare": 1}])
-
         def step(self, action):
-            return *super().step(action)[:4], next(self.infos, {})
+            return *super().step(action)[:4], {"rare": 1} if self is trained_on else {}
 
-    kerasrl.a2c.learn(Once, log_info=["rare", "absent"], num_envs=1, **SMALL)
+    kerasrl.a2c.learn(trained_on := Once(), log_info=["rare", "absent"], num_envs=2, **SMALL)
     assert "'absent'" in caplog.text and "'rare'" not in caplog.text

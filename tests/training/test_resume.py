@@ -145,7 +145,7 @@ def test_a_finished_run_is_left_alone_until_it_is_extended(finished, capsys, cap
     assert "is finished, at step 200, so nothing was trained" in caplog.text
     assert_same_run("run", finished)
     resume(num_steps=300, quiet=False)
-    assert "Schedules written in percent stretch" in capsys.readouterr().err
+    assert "Its schedules go on from where they are" in capsys.readouterr().err
     assert saved_step("run") == 300
     assert Path("run/episodes.csv").read_text().startswith((finished / "episodes.csv").read_text())
     assert [row[0] for row in rows("run/scores.txt", "\t")] == [
@@ -309,10 +309,10 @@ def test_an_environment_that_cannot_be_restored_goes_on_with_new_episodes(caplog
     assert [row[0] for row in rows("run/episodes.csv")[7:9]] == ["49", "57"]
 
 
-def test_an_environment_that_fails_leaves_the_last_checkpoint():
+def test_an_environment_that_fails_ends_the_run_saved():
     with pytest.raises(TrainingError, match="fell over"):
         dqn.learn(Faulty("raise", after=70), save_dir="run", **DQN)
-    assert archive.read_checkpoint(checkpoints("run")[-1])["progress"]["step"] == 50
+    assert archive.read_checkpoint(checkpoints("run")[-1])["progress"]["step"] == 70
 
 
 def test_the_run_folder_holds_what_is_promised(finished):

@@ -56,7 +56,10 @@ def test_a_cost_does_not_hide_its_payoff_from_the_support():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "value"),
-    [({"config": "cartpole"}, 30 / 0.05), ({"clip_rewards": True, "multi_step": 8}, 1 / 0.05)],
+    [
+        ({"config": "cartpole", "input_scaling": "unit"}, 30 / 0.05),
+        ({"clip_rewards": True, "multi_step": 8}, 1 / 0.05),
+    ],
 )
 def test_beyond_atari_the_support_is_fitted(settings, value):
     env = functools.partial(Paying, 30.0, 50)
@@ -72,7 +75,7 @@ def test_beyond_atari_the_support_is_fitted(settings, value):
         {"advantage_learning": 0.9, "boltzmann": 1, "head": "scalar"},
         {"param_noise": True},
     ],
-    ids=lambda settings: " ".join(settings),
+    ids=" ".join,
 )
 def test_temperatures_and_weights_mean_the_same_at_any_scale(settings):
     def values(pay):  # a power of two changes no rounding

@@ -9,6 +9,7 @@ from kerasrl.agents.a3c.learner import make_learner
 from kerasrl.agents.a3c.pool import WorkerPool
 from kerasrl.agents.a3c.shared import SharedParameters, flatten
 from kerasrl.agents.a3c.worker import Start
+from kerasrl.agents.actor_critic.collector import LARGEST_RETURN
 from kerasrl.compute.variables import values_of
 from kerasrl.config.actor_critic import A3CSettings
 from kerasrl.networks.actor_critic import ActorCritic
@@ -52,6 +53,7 @@ def train(settings: A3CSettings, run: Run) -> None:
     network = ActorCritic(
         run.network_builder(settings.initialization), settings.lstm_units, settings.shared_torso
     )
+    network.scaler.value_scale.use(LARGEST_RETURN)  # as the workers' collectors do
     model, job = Snapshot(settings, network), Job(settings, run.env_factory, run.part("network"))
     run.start(
         run.make_policy(network.policy_model(), eval_sample=settings.eval_sample), model=model

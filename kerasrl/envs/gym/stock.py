@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
-import pickle
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 
 from kerasrl.envs.atari.names import is_atari_id
@@ -54,5 +54,5 @@ def _comparable(value: Any) -> Any:
     if value is None or isinstance(value, gym.Space):  # a space's bytes hold its random stream
         return None if value is None else repr(value)
     with contextlib.suppress(Exception):
-        return pickle.dumps(value)
+        return cloudpickle.dumps(value)
     return None
