@@ -76,7 +76,8 @@ def test_a_torso_with_code_of_its_own_loads_given_the_same_network(make_layer):
     with pytest.raises(InputError, match="give it again: network="):
         kerasrl.load("run")
     tuned = dqn.learn(Treadmill(), network=network, init_from="run", **SHORT | {"save_dir": None})
-    exported = tf.saved_model.load("run/saved_model").serve(tf.ones((1, 1)))
+    export = tf.saved_model.load("run/saved_model")
+    exported = export.serve(tf.ones((1, 1)))
     for found in (exported, kerasrl.load("run", network=network()).predict([[1.0]])):
         np.testing.assert_allclose(found["q_values"], expected, atol=1e-5)
     np.testing.assert_allclose(tuned.predict([[1.0]])["q_values"], expected, atol=1e-5)
