@@ -282,10 +282,10 @@ class Run:
         with self._cleanup:
             self._cleanup.callback(self._signals.release)
             try:
-                if not error:
+                if error:
+                    self._save_after(error)
+                else:
                     self._finish()
-                elif self._is_sound_after(error):
-                    self._save_after_error()
             except BaseException as failure:
                 error = failure
                 raise
@@ -299,8 +299,9 @@ class Run:
 
     def _is_sound_after(self, error: BaseException) -> bool:
         """A second Ctrl-C may have come in the middle of an update."""
-        is_unsound = isinstance(error, DivergedError) or self._signals.is_forced
-        return self._has_trained and not is_unsound
+        if not self._has_trained or isinstance(error, DivergedError) or self._signals.is_forced:
+            return False
+        return all(np.isfinite(x).all() for x in self.progress.policy.model.get_weights())
 
     def _hand_over_policy(self, error: BaseException | None) -> None:
         """Makes the policy a value. The user's torso is the one part that can be trained again."""
@@ -374,7 +375,11 @@ class Run:
             raise TrainingError("The agent's train function returned without calling run.start.")
         try:
             self._evaluate(last=True)
-            self._is_finished = not self._signals.received
+        except BaseException as error:
+            self._save_after(error)
+            raise
+        self._is_finished = not self._signals.received
+        try:
             self._save(must_succeed=True)
         except TrainingError:
             with contextlib.suppress(TrainingError):  # a model may fit where a checkpoint does not
@@ -389,8 +394,10 @@ class Run:
                 "nothing was trained. Raise num_steps to extend it, or choose another save_dir."
             )
 
-    def _save_after_error(self) -> None:
+    def _save_after(self, error: BaseException) -> None:
         """Environments keep their last whole step, so a built-in agent then resumes exactly."""
+        if not self._is_sound_after(error):
+            return
         self._is_saved = False
         self._save(must_succeed=False)
         with contextlib.suppress(TrainingError):
