@@ -50,6 +50,14 @@ def _input_scaling(kind: str) -> Any:
     return lambda s: kind if s.is_atari and not s.was_on("normalize_observations") else "unit"
 
 
+def _support(low: float, high: float) -> dict[str, Any]:
+    """Games that pay at most steps have clipped returns far above Pong's."""
+    return {
+        "vmin": lambda s: low if s.clip_rewards else -100,
+        "vmax": lambda s: high if s.clip_rewards else 100,
+    }
+
+
 def _batch_size(size: int) -> Any:
     return lambda s: min(size, s.replay_buffer_size)
 
@@ -106,23 +114,25 @@ DQN_ATARI: dict[str, Any] = {
     "learning_freq": 16,
     "multi_step": _multi_step(5),
     "advantage_learning": lambda s: 0 if s.loss or s.offline else 0.7,
-    # Games that pay at most steps have returns far above Pong's.
-    "vmin": lambda s: -5 if s.clip_rewards else -100,
-    "vmax": lambda s: 15 if s.clip_rewards else 100,
     "adam_epsilon": 1e-5,
     "target_update_freq": 1_000,
     "exploration": lambda s: 0 if s.noisy else f"0:{0.2 if s.init_from else 1},25000:0.01",
     "exploration_repeats": 10,
-    "average_updates": 500,
 }
 
 DQN_PIXELS = DQN_ATARI | {
+    **_support(-5, 15),
+    "average_updates": 500,
     "input_scaling": _input_scaling("motion"),
     "batch_size": _batch_size(64),
     "lr": _rate(lambda s: [[100_000, 5e-4], [500_000, 1.5e-4], [2_000_000, 5e-5]]),
 }
 
 DQN_RAM = DQN_ATARI | {
+    **_support(-3, 12),
+    "gamma": 0.98,
+    "replay_buffer_size": 300_000,
+    "average_updates": 1_000,
     "input_scaling": _input_scaling("expanded"),
     "layer_norm": True,
     "dueling": True,
