@@ -26,6 +26,7 @@ class EnvFactory(abc.ABC):
     is_emulator = True  # whether it is Atari, however it was given
     is_instance = False  # whether the user has made it
     num_envs: int | None = None  # that the user has handed over
+    workers = NO_WORKERS  # that the run will play it in
     frames_per_second: float
 
     @abc.abstractmethod

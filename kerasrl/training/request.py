@@ -172,6 +172,7 @@ class Request:
 
     def _resolve(self, from_file: Layer, stored: Mapping[str, Any], step: int) -> Experiment:
         from kerasrl.envs.lookup import open_env  # it loads the emulator, which --help does without
+        from kerasrl.envs.workers import Workers
 
         kind, version = self.settings_type, version_of(stored) if stored else SETTINGS_VERSION
         from_file = {k: x for k, x in from_file.items() if k not in settings_of(StorageSettings)}
@@ -211,6 +212,8 @@ class Request:
             written["env_kwargs"] = (below if first_hidden(below) else {}) | written["env_kwargs"]
         env_settings, wrappers = subset(EnvSettings, written), self._objects.get("wrapper", ())
         env_factory = open_env(env_settings, self._env, defaults, version, wrappers, may_call)
+        if processes := (resumed | written).get("env_workers"):
+            env_factory.workers = Workers(processes, draft.env_timeout)
         resumed = _envs_handed_over(env_factory, kind, resumed | written) | resumed
         require_as_recorded(env_factory.settings, data)
         if stored:

@@ -38,8 +38,16 @@ class Fragile(CartPoleEnv):
         return Path("fault").read_text() if Path("fault").exists() else None
 
 
+class Centered(gym.ObservationWrapper):
+    mean = 0.0
+
+    def observation(self, observation):
+        self.mean = 0.9 * self.mean + 0.1 * observation
+        return observation - self.mean
+
+
 def normalized():
-    return gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))
+    return Centered(gym.make("CartPole-v1"))
 
 
 class Salary(gym.Env):

@@ -23,7 +23,8 @@ from kerasrl.envs.gym.spaces import mask_dtype, require_spaces_of_vector, spec_o
 from kerasrl.envs.gym.stock import is_as_registered
 from kerasrl.envs.gym.supply import EnvSupply
 from kerasrl.envs.pictures import as_rgb
-from kerasrl.envs.workers import NO_WORKERS, Workers, open_pool
+from kerasrl.envs.stepping import call
+from kerasrl.envs.workers import NO_WORKERS, START_STEPS, Workers, open_pool
 from kerasrl.errors import InputError, WorkerError, reason_of
 from kerasrl.imports import import_name, is_maker, label_of
 from kerasrl.redaction import first_hidden, without_secrets
@@ -270,6 +271,19 @@ class GymFactory(EnvFactory):
     def _shares_state(self) -> bool:
         if self._is_gymnasiums_own or not self._supply.can_make(2):
             return False
+        # An environment that is given workers may crash or hang, which must not take this process.
+        with (
+            contextlib.suppress(WorkerError),
+            contextlib.closing(open_pool(self._as_trial, 1, None, self.workers)) as pool,
+        ):
+            return bool(call(pool, "try_side_by_side", {0: ()}, START_STEPS)[0])
+        return False
+
+    def _as_trial(self, *where: object) -> list["GymFactory"]:
+        return [self]
+
+    def try_side_by_side(self) -> bool:
+        """Returns whether two new environments disturb each other in this process."""
         with self._trial_simulators(self._supply.new(), self._supply.new()) as pair:
             return trials.disturb_each_other(*pair)
 
