@@ -50,6 +50,11 @@ def _input_scaling(kind: str) -> Any:
     return lambda s: kind if s.is_atari and not s.was_on("normalize_observations") else "unit"
 
 
+def _exploration(points: str) -> Any:
+    """Noisy layers explore by themselves, and a policy that is fine-tuned needs less of it."""
+    return lambda s: 0 if s.noisy else f"0:{0.2 if s.init_from else 1},{points}"
+
+
 def _support(low: float, high: float) -> dict[str, Any]:
     """Games that pay at most steps have clipped returns far above Pong's."""
     return {
@@ -99,7 +104,7 @@ DQN = OFF_POLICY | {
     "lr": _rate(lambda s: [[0, 3e-4 if _has_images(s) else 1e-3], ["100%", 5e-5]]),
     "adam_epsilon": 1e-6,
     "target_update_freq": lambda s: min(400, _tenth(s, 1)),
-    "exploration": lambda s: 0 if s.noisy else f"0:{0.2 if s.init_from else 1},20%:0.05,100%:0.01",
+    "exploration": _exploration("20%:0.05,100%:0.01"),
     "exploration_repeats": 100,
     "average_updates": 200,
     "eval_epsilon": 0,
@@ -112,25 +117,27 @@ DQN_ATARI: dict[str, Any] = {
     "first_eval": lambda s: 0 if s.was_set("eval_freq") else 25_000,
     "learning_starts": lambda s: min(3_000, s.num_steps // 10),
     "learning_freq": 16,
-    "multi_step": _multi_step(5),
     "advantage_learning": lambda s: 0 if s.loss or s.offline else 0.7,
     "adam_epsilon": 1e-5,
     "target_update_freq": 1_000,
-    "exploration": lambda s: 0 if s.noisy else f"0:{0.2 if s.init_from else 1},25000:0.01",
     "exploration_repeats": 10,
 }
 
 DQN_PIXELS = DQN_ATARI | {
     **_support(-5, 15),
-    "average_updates": 500,
+    "multi_step": _multi_step(7),
+    "exploration": _exploration("25000:0.01,200000:0.01,400000:0.003"),
+    "average_updates": 1_500,
     "input_scaling": _input_scaling("motion"),
     "batch_size": _batch_size(64),
-    "lr": _rate(lambda s: [[100_000, 5e-4], [500_000, 1.5e-4], [2_000_000, 5e-5]]),
+    "lr": _rate(lambda s: [[100_000, 5e-4], [500_000, 1e-4], [2_000_000, 5e-5]]),
 }
 
 DQN_RAM = DQN_ATARI | {
     **_support(-3, 12),
     "gamma": 0.98,
+    "multi_step": _multi_step(5),
+    "exploration": _exploration("25000:0.01"),
     "replay_buffer_size": 300_000,
     "average_updates": 1_000,
     "input_scaling": _input_scaling("expanded"),

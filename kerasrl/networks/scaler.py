@@ -52,7 +52,7 @@ class InputSample(Stateful):
         ranges = self.high - self.low
         means, deviations = robust_moments(self.rows[: self.count].astype(np.float64), ranges)
         # Together, the ignored numbers stand at a length of 1. On nothing but 0, ReLUs never learn.
-        offset = IGNORED / math.sqrt(max(np.count_nonzero(ranges == 0), 1))
+        offset = IGNORED / math.sqrt(int(np.count_nonzero(ranges == 0)) or 1)
         fitted = np.stack([means, deviations.clip(1e-15, IGNORED)])
         return np.where(ranges > 0, fitted, [[-offset], [IGNORED]])
 

@@ -118,9 +118,8 @@ def _for_older_keras(entry: dict[str, Any]) -> dict[str, Any]:
     module = str(entry.get("module"))
     if module in ("keras.initializers", "keras.layers"):
         kind = getattr(sys.modules[module], entry["class_name"], object)
-        known = {
-            name for base in kind.__mro__ for name in inspect.signature(base.__init__).parameters
-        }
+        constructors = [vars(base)["__init__"] for base in kind.__mro__ if "__init__" in vars(base)]
+        known = {name for x in constructors for name in inspect.signature(x).parameters}
         # An option that it lacks does no harm while it is off, nor do that option's own numbers.
         off = tuple(key for key, value in entry["config"].items() if not (key in known or value))
         entry["config"] = {

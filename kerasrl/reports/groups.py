@@ -22,7 +22,7 @@ _STILL_MATTER = {
     "overlap",
     "mixed_precision",
 }
-_NEVER_MATTER = {"env", "game_mode", "difficulty", "seed", "gym_monitor"}
+_NEVER_MATTER = {"env", "seed", "gym_monitor"}
 
 Recipe = dict[str, Any]
 

@@ -380,7 +380,7 @@ def test_the_user_s_torso_optimizer_and_schedule_are_used(make):
     np.testing.assert_allclose(
         policy.predict([0, 1])["q_values"], [[0.2, 0.5], [0.2, 1]], atol=0.05
     )
-    assert any(weight is torso.weights[0] for weight in policy.model.weights)
+    assert any(np.array_equal(x, torso.weights[0]) for x in policy.model.get_weights())
 
 
 def test_callbacks_see_every_step_and_nothing_is_written(tmp_path):

@@ -302,8 +302,8 @@ def test_a_remote_run_is_used_by_its_address_and_only_its_model_is_fetched(s3, c
     address, endpoint = where["remote"], ("--remote-endpoint", s3.endpoint)
     Path("scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", os.path.abspath("scratch"))
-    fetch, fetched = Storage.fetch, []
-    monkeypatch.setattr(Storage, "fetch", lambda *x: fetched.append(x[1]) or fetch(*x))
+    fetch, fetched = Storage.read, []
+    monkeypatch.setattr(Storage, "read", lambda *x: fetched.append(x[1]) or fetch(*x))
 
     loaded = kerasrl.load(address, remote_endpoint=s3.endpoint)
     np.testing.assert_equal(loaded.model.get_weights(), trained.model.get_weights())
@@ -319,7 +319,7 @@ def test_a_remote_run_is_used_by_its_address_and_only_its_model_is_fetched(s3, c
         tuned = dqn.learn(init_from=address, save_dir=folder, **DQN | {"num_steps": 8}, **copy)
         kernels = (x.model.trainable_weights[0].numpy() for x in (tuned, trained))
         np.testing.assert_equal(*kernels)
-        assert fetched == ["final.keras"]
+        assert [name for name in fetched if name != lease.FILE] == ["final.keras"]
 
 
 @pytest.mark.slow

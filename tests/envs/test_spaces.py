@@ -122,7 +122,7 @@ def test_dqn_s_targets_and_export_obey_the_mask():
     settings |= {"exploration": 1, "lr": "0:0.01,100%:0", "batch_size": 32}
     policy = kerasrl.dqn.learn(Locked(), num_steps=3000, **settings)
     np.testing.assert_allclose(policy.predict([0])["q_values"], [[0.5, 1.5, 2.5]], atol=0.1)
-    assert policy.act(0) == 2 and policy.act(0, mask=[True, False, False]) == 0
+    assert policy.act(0, mask=[1, 1, 1]) == 2 and policy.act(0, mask=[True, False, False]) == 0
     policy.export("export")
     export = tf.saved_model.load("export")
     assert export.serve(observation=[0], action_mask=[[True, True, False]])["action"] == [1]

@@ -147,4 +147,4 @@ def test_runs_that_were_scored_on_other_tasks_are_kept_apart_and_a_mode_has_no_h
     write_run("runs/mode", 20, game_mode=1)
     study = Study(read_records([Path("runs")]))
     assert study.games == ["Pong", "Pong (mode 1)"] and "Pong (mode 1)" not in study.roms
-    assert sorted(study.finals(group, "Pong").tolist() for group in study.groups) == [[2], [10]]
+    assert sorted(study.finals(group, "Pong").tolist() for group in study.groups) == [[], [2], [10]]
