@@ -140,7 +140,8 @@ class RunSettings(StorageSettings, NetworkSettings, EnvSettings):
     )
     first_eval: int = evaluation(
         0,
-        "Evaluate at this step too, and at each doubling of it below --eval-freq; 0 for never.",
+        "Evaluate at this step too, and at each doubling of it below --eval-freq, with an epsilon "
+        "of at least 0.01; 0 for never.",
         minimum=0,
         needs=EVALUATED,
     )

@@ -15,6 +15,9 @@ from kerasrl.schedules import periods_between
 from kerasrl.seeding import generator
 from kerasrl.training.request import Experiment
 
+# A young policy often stands still, as by never serving in Breakout, until a random action comes.
+EARLY_EPSILON = 0.01
+
 
 def is_evaluation_due(settings: RunSettings, progress: Progress, *, last: bool) -> bool:
     previous, period = progress.evaluation.step if progress.evaluation else 0, settings.eval_freq
@@ -80,6 +83,7 @@ def evaluate(
 ) -> Evaluation | None:
     """Plays new episodes, seeded by the step. Training is untouched, so this can be redone."""
     settings, info = experiment.settings, progress.policy.info
+    is_early = settings.first_eval and progress.step < min(settings.eval_freq, settings.num_steps)
     sets = play_each_set(
         progress.policy,
         experiment.eval_factory,
@@ -88,7 +92,7 @@ def evaluate(
         settings.threads,
         quiet=settings.quiet or is_in_notebook(),  # where lines would pile up under the bar
         workers=experiment.workers,
-        epsilon=info["eval_epsilon"],
+        epsilon=max(info["eval_epsilon"], EARLY_EPSILON if is_early else 0),
         sample=info["eval_sample"],
         go_on=lambda outputs: not is_stopping(),
     )
