@@ -109,7 +109,10 @@ class EnvSpec:
 
 def state_name(taken: Collection[str]) -> str:
     """Returns the name of a recurrent policy's input `state`, which yields to an observation's."""
-    return "recurrent_state" if "state" in taken else "state"
+    name = "state"
+    while name in map(str.lower, taken):
+        name = f"recurrent_{name}"
+    return name
 
 
 def where_rows(condition: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import io
 import os
 import time
+import types
 import zipfile
 from pathlib import Path
 
@@ -170,10 +171,11 @@ def test_a_flipped_bit_in_a_model_s_headers_is_harmless_or_called_damage(monkeyp
         places += range(archive.start_dir, len(whole))
         members = {name: archive.read(name) for name in archive.namelist()}
 
-    def load_model(file, **options):
+    def load_model(file, objects, **options):
         """Keras takes too long to load a thousand models. It gets the same one from these."""
         with zipfile.ZipFile(file) as archive:
             found.append({name: archive.read(name) for name in archive.namelist()})
+        return types.SimpleNamespace(weights=[])
 
     found = []
     monkeypatch.setattr("keras.saving.load_model", load_model)

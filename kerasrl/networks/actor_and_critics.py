@@ -8,7 +8,7 @@ from kerasrl.actions import BoxActions
 from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.networks.builder import NetworkBuilder
 from kerasrl.networks.distributions import SquashedGaussian, in_env_units
-from kerasrl.networks.inputs import observation_inputs
+from kerasrl.networks.inputs import model_on, observation_inputs
 from kerasrl.networks.network import Weights
 from kerasrl.state import State, restore_variables, values_by_name
 
@@ -75,7 +75,7 @@ class ActorAndCritics:
         else:
             outputs = {"action": in_env_units(actions, self._actions)}
         outputs["value"] = self.value_scale(ops.min(self._critics([features, actions]), axis=1))
-        return keras.Model(inputs, outputs, name="policy")
+        return model_on(inputs, outputs)
 
     def get_state(self) -> State:
         top = values_by_name(self._actor.weights + self._critics.weights)

@@ -7,7 +7,7 @@ from keras import ops
 from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.networks.builder import NetworkBuilder
 from kerasrl.networks.distributions import distribution_for, masked
-from kerasrl.networks.inputs import observation_inputs
+from kerasrl.networks.inputs import model_on, observation_inputs
 from kerasrl.specs import MASK, state_name
 from kerasrl.state import State, restore_variables, values_by_name
 
@@ -100,7 +100,7 @@ class ActorCritic:
         parameters, value = self._heads(x)
         outputs |= self.distribution.named_outputs(masked(parameters, inputs.get(MASK)))
         outputs["value"] = self.scaler.value_scale(value)
-        return keras.Model(inputs, outputs, name="policy")
+        return model_on(inputs, outputs)
 
     def get_state(self) -> State:
         return {"torso": self.torso.get_state(), "top": values_by_name(self._top)}

@@ -36,6 +36,16 @@ def observation_inputs(spec: EnvSpec) -> dict[str, keras.KerasTensor]:
     return inputs
 
 
+def model_on(inputs: Any, outputs: Any, name: str = "policy") -> keras.Model:
+    """Returns a model of `observation_inputs`, whose names may be those of its other layers."""
+    try:
+        return keras.Model(inputs, outputs, name=name)
+    except ValueError:  # for a key such as `body` or `flatten`; any other cause is raised again
+        for x in keras.tree.flatten(inputs):
+            x._keras_history.operation.name += ".input"
+        return keras.Model(inputs, outputs, name=name)
+
+
 def example_observations(spec: EnvSpec) -> np.ndarray:
     """Returns a few made-up observations, the same every time."""
     rng, shape = generator(0, "examples"), (4, *spec.shape)
@@ -95,7 +105,7 @@ def seen_by_network(spec: EnvSpec, observations: Any) -> Any:
 
 def inputs_model(spec: EnvSpec, inputs: dict[str, keras.KerasTensor], outputs: Any) -> keras.Model:
     outputs = outputs[0] if isinstance(outputs, list) and len(outputs) == 1 else outputs
-    return keras.Model(seen_by_network(spec, inputs), outputs, name="inputs")
+    return model_on(seen_by_network(spec, inputs), outputs, "inputs")
 
 
 def _scaled_by(

@@ -10,7 +10,7 @@ from kerasrl.networks.builder import NetworkBuilder
 from kerasrl.networks.distributions import distribution_for, masked
 from kerasrl.networks.head_adapter import HeadAdapter
 from kerasrl.networks.heads import Head
-from kerasrl.networks.inputs import observation_inputs
+from kerasrl.networks.inputs import model_on, observation_inputs
 from kerasrl.networks.network import Weights
 from kerasrl.networks.noisy import NoisyLayers
 from kerasrl.networks.shifts import draw_offsets
@@ -144,7 +144,7 @@ class QNetwork:
         if "quantiles" in named:
             named["quantiles"] = self.value_scale(named["quantiles"])
         action = distribution_for(self.spec.actions).mode(q_values)
-        return keras.Model(inputs, {"action": action, "q_values": q_values, **named}, name="policy")
+        return model_on(inputs, {"action": action, "q_values": q_values, **named})
 
     def get_state(self) -> State:
         own = {"variables": values_by_name(self._own_variables), "head": self.head.get_state()}

@@ -38,7 +38,8 @@ def export_saved_model(model: keras.Model, info: dict[str, Any], directory: Path
     module.weights = [variable.value for variable in model.variables]
     module.serve, signature = function_of(serve, info), signature_of(as_given)
     try:
-        module.serve.get_concrete_function(*signature_of(info))  # which takes a mask of bools too
+        with_bools = signature_of(for_export(info | {"mask_dtype": None}))
+        module.serve.get_concrete_function(*with_bools)  # so that it takes such a mask too
         signatures = {
             "serving_default": module.serve.get_concrete_function(*signature),
             "serving_rows": function_of(serve_rows, info).get_concrete_function(*signature),

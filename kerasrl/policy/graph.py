@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import keyword
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ import tensorflow as tf
 
 from kerasrl.errors import InputError, reason_of
 from kerasrl.policy.inputs import example_inputs
-from kerasrl.policy.metadata import inputs_of
+from kerasrl.policy.metadata import for_export, inputs_of
 from kerasrl.specs import MASK, state_name
 
 Tensors = dict[str, tf.Tensor]
@@ -27,7 +26,7 @@ def function_of(compute: Callable[[Tensors], Tensors], info: dict[str, Any]) -> 
         return compute({k: tf.cast(x, tf.bool) if k == MASK else x for k, x in inputs})
 
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    arguments = [f"{x}_" if keyword.iskeyword(x) or x == "self" else x for x in names]
+    arguments = [spec.name for spec in signature_of(for_export(info))]
     vars(serve)["__signature__"] = inspect.Signature(
         [inspect.Parameter(x, kind) for x in arguments]
     )

@@ -1,6 +1,7 @@
 """`policy.json`, and recognising the files that hold it. No TensorFlow."""
 
 import json
+import keyword
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -46,11 +47,18 @@ def read_info(file: Path, label: object = None) -> dict[str, Any]:
 
 
 def for_export(info: dict[str, Any]) -> dict[str, Any]:
-    """An export takes masks as the environment gives them, and tells nobody its arguments."""
-    exported = {name: value for name, value in info.items() if name != "env_kwargs"}
-    if dtype := info.get("mask_dtype"):
-        exported["inputs"] = info["inputs"] | {MASK: info["inputs"][MASK] | {"dtype": dtype}}
-    return exported
+    """Returns the `policy.json` of an export, which tells nobody the environment's arguments.
+
+    It takes masks as the environment gives them, and its inputs are arguments in Python.
+    """
+    inputs, own = {}, inputs_of(info)
+    for key, about in own.items():
+        name = key
+        while (keyword.iskeyword(key) or key == "self") and name in own:
+            name += "_"
+        dtype = info.get("mask_dtype") if key == MASK else None
+        inputs[name] = about | {"dtype": dtype or about["dtype"]}
+    return {name: x for name, x in info.items() if name != "env_kwargs"} | {"inputs": inputs}
 
 
 def can_sample(info: dict[str, Any]) -> bool:

@@ -1,5 +1,6 @@
 """Loads and copies a policy's Keras model, whatever layers of the user's are in it."""
 
+import contextlib
 import inspect
 import itertools
 import json
@@ -66,21 +67,25 @@ def load_model(file: Path, network: keras.Model | None = None) -> keras.Model:
 def copy_of(model: keras.Model, examples: dict[str, np.ndarray]) -> keras.Model:
     """Returns a model with weights of its own, which gives the same outputs for the examples."""
 
-    def new_layer(layer: keras.Layer) -> keras.Layer:
-        return type(layer).from_config(layer.get_config()) if layer.variables else layer
-
     with GlobalStreams():
-        try:
-            twin = keras.models.clone_model(model, clone_function=new_layer, recursive=True)
-            twin.set_weights(model.get_weights())
-            finalize_normalizations(twin)
-            if not has_foreign_layers(model) or compute_alike(model, twin, examples):
+        if not has_foreign_layers(model):
+            return _clone(model)
+        with contextlib.suppress(Exception):  # the layers are the user's
+            if compute_alike(model, twin := _clone(model), examples):
                 return twin
-        except Exception:  # noqa: BLE001 - the layers are the user's
-            pass
         # A layer's config does not describe it, so its code is shared and only the weights are not.
         inputs = {k: keras.Input(x.shape[1:], dtype=x.dtype, name=k) for k, x in examples.items()}
         return keras.Model(inputs, _WithOwnWeights(model)(inputs), name=model.name)
+
+
+def _clone(model: keras.Model) -> keras.Model:
+    def new_layer(op: Any) -> Any:
+        return type(op).from_config(op.get_config()) if getattr(op, "variables", ()) else op
+
+    twin = keras.models.clone_model(model, clone_function=new_layer, recursive=True)
+    twin.set_weights(model.get_weights())
+    finalize_normalizations(twin)
+    return twin
 
 
 def has_foreign_layers(model: keras.Model) -> bool:

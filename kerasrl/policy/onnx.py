@@ -12,7 +12,7 @@ from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.compute.startup import held_back_stderr
 from kerasrl.errors import InputError, reason_of
 from kerasrl.policy.graph import convertible_function, require_working, signature_of
-from kerasrl.policy.metadata import INFO_FILE
+from kerasrl.policy.metadata import INFO_FILE, for_export
 
 OPSET = 17
 
@@ -25,7 +25,7 @@ def as_onnx(model: keras.Model, info: dict[str, Any]) -> bytes:
     import onnxruntime
     import tf2onnx
 
-    function = convertible_function(model, info)
+    function, info = convertible_function(model, info), for_export(info)
     inputs = signature_of(info)
     names = {spec.name for spec in inputs}
 

@@ -34,7 +34,6 @@ from kerasrl.policy.metadata import (
     STAMP,
     can_sample,
     describe_inputs,
-    for_export,
     inputs_of,
     is_policy_file,
 )
@@ -182,9 +181,7 @@ class Policy:
         if format == "saved_model":
             export_saved_model(self.model, self.info, target)
             return
-        converted = (as_tflite if format == "tflite" else as_onnx)(
-            self.model, for_export(self.info)
-        )
+        converted = (as_tflite if format == "tflite" else as_onnx)(self.model, self.info)
         target.parent.mkdir(parents=True, exist_ok=True)
         atomic.write_bytes(target, converted)
 

@@ -16,18 +16,18 @@ from kerasrl.compute.keras_globals import default_keras_settings
 from kerasrl.compute.startup import held_back_stderr
 from kerasrl.errors import InputError, reason_of
 from kerasrl.policy.graph import convertible_function, require_working, signature_of
-from kerasrl.policy.metadata import INFO_FILE
+from kerasrl.policy.metadata import INFO_FILE, for_export
 
 
 @default_keras_settings()
 def as_tflite(model: keras.Model, info: dict[str, Any]) -> bytes:
     """Returns the file. `policy.json` is in a ZIP archive at its end, as TFLite's metadata is."""
+    function, info = convertible_function(model, info), for_export(info)
     module = tf.Module()
     module.weights = [variable.value for variable in model.variables]
     # Only from a SavedModel does the converter keep the names of inputs and outputs.
     with tempfile.TemporaryDirectory() as folder, held_back_stderr():
-        function = convertible_function(model, info).get_concrete_function(*signature_of(info))
-        tf.saved_model.save(module, folder, function)
+        tf.saved_model.save(module, folder, function.get_concrete_function(*signature_of(info)))
         try:
             converted = tf.lite.TFLiteConverter.from_saved_model(folder).convert()
         except Exception as error:  # noqa: BLE001 - the converter's error class is not public

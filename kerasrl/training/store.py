@@ -111,7 +111,7 @@ class Store:
         return (
             f" and saved, with a SavedModel in {self.folder.saved_model}.\n"
             f"To watch it: kerasrl watch {folder}\n"
-            f"To resume, run the same command again, or use --save-dir {folder}"
+            f"To resume, use --save-dir {folder}"
         )
 
     def end(self, status: Status) -> None:

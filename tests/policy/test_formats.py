@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import kerasrl
 from kerasrl import InputError
-from kerasrl.policy.metadata import inputs_of
+from kerasrl.policy.metadata import for_export, inputs_of
 from kerasrl.specs import state_name
 from tests.support.parts import q_learner
 from tests.support.runs import ROOT, command, python
@@ -100,7 +100,7 @@ def test_each_runtime_agrees_with_the_saved_model(variant):
         agent, env, settings = VARIANTS[variant]
         small = {"num_envs": 1, "hidden": [8], "eval_freq": 0, "quiet": True}
         policy = getattr(kerasrl, agent).learn(env, **small | settings)
-    files, inputs = ["policy.tflite", "policy.onnx"], random_inputs(policy.info)
+    files, inputs = ["policy.tflite", "policy.onnx"], random_inputs(for_export(policy.info))
     for path in ("export", *files):
         policy.export(path)
     np.savez("inputs.npz", **inputs)

@@ -116,3 +116,15 @@ def test_predict_is_traced_once_for_all_sizes_of_batch(monkeypatch):
 def test_a_policy_from_a_run_s_folder_does_not_pass_for_the_run_s():
     ppo.learn(Cue, save_dir="run", **SHORT)
     assert "written_as" not in kerasrl.load("run").info
+
+
+@pytest.mark.parametrize("agent", ["dqn", "ppo", "sac"])
+def test_a_copy_of_a_policy_saves_loads_and_exports_like_the_original(agent):
+    torso = keras.Sequential([layers.Lambda(lambda x: x / 2), layers.Dense(4), layers.Dropout(0.5)])
+    more = {"ppo": {"use_lstm": True, "lstm_size": 2}, "sac": {"network": torso}}.get(agent, {})
+    env, idle = Cue(continuous=agent == "sac"), {"num_steps": 1, "eval_freq": 0, "hidden": [4]}
+    policy = getattr(kerasrl, agent).learn(env, **idle | more)
+    copy.deepcopy(policy).save("copy.keras")
+    copy.deepcopy(policy).export("copy")
+    loaded = kerasrl.load("copy.keras", network=more.get("network"))
+    np.testing.assert_equal(loaded.predict(BATCH), policy.predict(BATCH))

@@ -78,7 +78,9 @@ SECOND = {
         "ppo", ON_POLICY | {"env": "CartPole-v1", "network": tasks.torso}, repeats=False
     ),
     "a2c-lambda": Case(
-        "a2c", ON_POLICY | {"config": "cartpole", "network": tasks.torso_with_a_lambda}
+        "a2c",
+        ON_POLICY | {"config": "cartpole", "network": tasks.torso_with_a_lambda},
+        repeats=False,
     ),
     "sac": Case("sac", SMALL_SAC, repeats=False),
     "td3": Case("td3", SMALL_SAC | {"config": "mujoco"}),

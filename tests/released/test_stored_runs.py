@@ -1,5 +1,6 @@
 """Runs that each release wrote open whole, and go on."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -63,13 +64,14 @@ def test_a_replay_holds_its_transitions(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EACH_RUN)
 def test_the_same_call_resumes_with_the_same_policy_counters_episodes_and_losses(name, caplog):
-    case, stored = EACH_RUN[name], copy_here(name)
-    expected, log = stored["continuation"], Path("run/episodes.csv").read_text()
+    case, expected = EACH_RUN[name], copy_here(name)["continuation"]
+    log = Path("run/episodes.csv").read_text()
     if name.startswith("0.2.0"):
         shutil.copytree("run", "untouched")
         policy = learn(case, save_dir="untouched", stopping_criterion=lambda progress: True)
-        # Some of these observations lie beyond ten deviations, where that release clipped them.
-        assert_close(outputs_of(policy), stored["outputs"], rtol=0.02, atol=0.02)
+        model = kerasrl.load("run", network=case.settings.get("network"))
+        with contextlib.closing(policy.env_factory.make(2, np.random.default_rng(0))) as envs:
+            assert_close(policy.predict(envs.observations), model.predict(envs.observations))
     found = continuation(case, "run")
     if case.repeats:
         assert_close(found, expected, rtol=2e-3, atol=2e-6)

@@ -38,13 +38,13 @@ def test_the_network_is_inherited_and_frozen_layers_stay_frozen(caplog):
 
     kerasrl.dqn.learn(Noise(Guess.observation_space), init_from=first, **SHORT)
     assert caplog.text.count("last layers start afresh") == 1
-    with pytest.raises(kerasrl.InputError, match="--init-from has another network"):
+    with pytest.raises(kerasrl.InputError, match="--init-from has other observations"):
         kerasrl.dqn.learn(Noise(spaces.Box(0, 1, (9,))), init_from=first, **SHORT)
 
 
 @pytest.mark.parametrize("name", ["dqn-quick", "dqn-pixels", "dqn-defaults", "ppo-lstm", "a2c"])
 def test_a_model_of_the_first_release_can_be_fine_tuned(name):
-    folder, case = ROOT / "tests/released/0.1.0" / name / "run", CASES[name]
+    folder, case = ROOT / "tests/released/0.1.0" / name / "run", CASES["0.1.0"][name]
     settings = SHORT | {"init_from": folder, "num_steps": 16, "lr": 0}
     settings |= {"replay_buffer_size": 100} if case.agent == "dqn" else {}
     policy = getattr(kerasrl, case.agent).learn(case.settings["env"], **settings)
