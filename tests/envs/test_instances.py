@@ -125,6 +125,18 @@ def test_environments_that_share_state_are_found_and_one_is_used():
         dqn.learn(Clock, num_envs=2, **IDLE)
 
 
+def test_trying_environments_side_by_side_leaves_their_counters_as_they_were():
+    class Counting(Treadmill):
+        steps = 0
+
+        def step(self, action):
+            Counting.steps += 1
+            return super().step(action)
+
+    dqn.learn(Counting, num_steps=16, eval_freq=0, **IDLE)
+    assert Counting.steps == 16
+
+
 def test_noise_from_outside_the_seed_is_not_taken_for_shared_state():
     assert resolved("dqn", Unrepeatable)[0].num_envs == 8
 

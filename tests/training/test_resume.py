@@ -123,7 +123,7 @@ def test_a_signal_saves_stops_and_leaves_no_trace(finished, number, stop):
 @pytest.mark.slow
 def test_a_signal_cuts_an_evaluation_short_and_it_is_redone(finished):
     class Signalling(Chain):
-        steps = 0
+        steps = -(10**6)  # until training counts them
 
         def step(self, action):
             Signalling.steps += 1
@@ -134,7 +134,8 @@ def test_a_signal_cuts_an_evaluation_short_and_it_is_redone(finished):
     Signalling.__name__ = "Chain"
     settings = DQN | {"eval_episodes": 40}
     with pytest.raises(SystemExit):
-        dqn.learn(Signalling, save_dir="cut", **settings)
+        count = [lambda progress: setattr(Signalling, "steps", progress.step)]
+        dqn.learn(Signalling, save_dir="cut", callbacks=count, **settings)
     assert (saved_step("cut"), len(rows("cut/scores.txt"))) == (80, 1)
     dqn.learn(Chain, save_dir="cut", **DQN)
     assert_same_run("cut", finished)

@@ -18,6 +18,7 @@ from kerasrl.envs.factory import Env, EnvFactory, EnvSource
 from kerasrl.envs.gym import sources, trials, wrappers
 from kerasrl.envs.gym.backend import GymBackend
 from kerasrl.envs.gym.copies import RandomStreams
+from kerasrl.envs.gym.program_state import counters_put_back
 from kerasrl.envs.gym.simulator import GymSimulator
 from kerasrl.envs.gym.spaces import mask_dtype, require_spaces_of_vector, spec_of
 from kerasrl.envs.gym.stock import is_as_registered
@@ -284,7 +285,10 @@ class GymFactory(EnvFactory):
 
     def try_side_by_side(self) -> bool:
         """Returns whether two new environments disturb each other in this process."""
-        with self._trial_simulators(self._supply.new(), self._supply.new()) as pair:
+        with (
+            counters_put_back(self._supply.makers),
+            self._trial_simulators(self._supply.new(), self._supply.new()) as pair,
+        ):
             return trials.disturb_each_other(*pair)
 
     @contextlib.contextmanager

@@ -12,7 +12,7 @@ import site
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import cloudpickle
@@ -51,6 +51,25 @@ def set_values(values: Values) -> None:
                 # What is equal stays, since other objects may hold on to it.
                 if not _is_same(vars(owner).get(name), value):
                     setattr(owner, name, value)
+
+
+@contextlib.contextmanager
+def counters_put_back(makers: Iterable[Any]) -> Iterator[None]:
+    """Undoes what a block does to the numbers on these classes and in their modules."""
+    classes = [x for maker in makers for x in getattr(maker, "__mro__", [maker])]
+    owners = filter(None, [*classes, *map(inspect.getmodule, classes)])
+    before = [
+        (x, k, n)
+        for x in owners
+        for k, n in getattr(x, "__dict__", {}).items()
+        if type(n) in (int, float, bool)
+    ]
+    try:
+        yield
+    finally:
+        for owner, name, number in before:
+            if vars(owner).get(name) is not number:
+                setattr(owner, name, number)
 
 
 def _is_same(present: Any, value: Any) -> bool:

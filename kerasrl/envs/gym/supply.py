@@ -25,6 +25,7 @@ class EnvSupply:
     Attributes:
         instances: The environments that the user has made. They are never closed here.
         first: One to look at: the first instance, or a new one that `release` closes.
+        makers: The classes and functions that it is made of.
         may_copy: Whether the user has asked for more than the instances.
     """
 
@@ -40,7 +41,7 @@ class EnvSupply:
         given = [x for x in self._sources if isinstance(x, gym.Env)]
         self.instances = [sources.wrapped(env, wrappers) for env in given]
         self.first = self.instances[0] if given else self._made(0, False, 0)
-        self._makers = [*map(type, wrapper_chain(self.first)), *filter(callable, self._sources)]
+        self.makers = [*map(type, wrapper_chain(self.first)), *filter(callable, self._sources)]
         if callable(source) and not given and not isinstance(source, type):
             self._notice_a_constant_function()
         self.may_copy = not self.instances
@@ -48,9 +49,9 @@ class EnvSupply:
 
     def __getstate__(self) -> dict[str, Any]:
         """Sends another process the means of making environments, and none of this one's."""
-        state = {"instances": [], "first": None, "_makers": [], "_copiers": self.copiers()}
+        state = {"instances": [], "first": None, "makers": [], "_copiers": self.copiers()}
         sent: dict[str, Any] = state | ({"_sources": []} if self.instances else {})
-        return vars(self) | sent | {"_values": values_around(self._makers)}
+        return vars(self) | sent | {"_values": values_around(self.makers)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         set_values(state.pop("_values"))
