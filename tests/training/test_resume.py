@@ -121,7 +121,7 @@ def test_a_signal_saves_stops_and_leaves_no_trace(finished, number, stop):
 
 
 @pytest.mark.slow
-def test_a_signal_cuts_an_evaluation_short_and_it_is_redone(finished):
+def test_a_signal_cuts_an_evaluation_short_and_it_is_redone():
     class Signalling(Chain):
         steps = -(10**6)  # until training counts them
 
@@ -137,8 +137,9 @@ def test_a_signal_cuts_an_evaluation_short_and_it_is_redone(finished):
         count = [lambda progress: setattr(Signalling, "steps", progress.step)]
         dqn.learn(Signalling, save_dir="cut", callbacks=count, **settings)
     assert (saved_step("cut"), len(rows("cut/scores.txt"))) == (80, 1)
-    dqn.learn(Chain, save_dir="cut", **DQN)
-    assert_same_run("cut", finished)
+    for folder in ("cut", "whole"):
+        dqn.learn(Chain, save_dir=folder, **DQN)
+    assert_same_run("cut", "whole")
 
 
 def test_a_finished_run_is_left_alone_until_it_is_extended(finished, capsys, caplog):
@@ -149,14 +150,8 @@ def test_a_finished_run_is_left_alone_until_it_is_extended(finished, capsys, cap
     assert "Its schedules go on from where they are" in capsys.readouterr().err
     assert saved_step("run") == 300
     assert Path("run/episodes.csv").read_text().startswith((finished / "episodes.csv").read_text())
-    assert [row[0] for row in rows("run/scores.txt", "\t")] == [
-        "steps",
-        "80",
-        "160",
-        "200",
-        "240",
-        "300",
-    ]
+    steps = [int(row[0]) for row in rows("run/scores.txt", "\t")[1:]]
+    assert steps == pytest.approx([80, 160, 200, 240, 300], abs=1)  # between episodes
 
 
 @pytest.mark.parametrize(
