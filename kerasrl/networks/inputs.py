@@ -17,7 +17,7 @@ from kerasrl.envs.factory import EnvFactory
 CALIBRATION_ENVS, CALIBRATION_STEPS = 2, 1600
 CENTERED_BYTE_SCALE, STILL_WEIGHT = 32.0, 0.5
 # A byte that never moved in random play may move later, and must not blow up then.
-BYTE_VARIANCE_FLOOR = 16.0
+BYTE_VARIANCE_FLOOR, WAVE_VARIANCE_FLOOR = 16.0, 0.04
 # Likewise a state that random play rarely reached.
 STATE_VARIANCE_FLOOR = 0.01
 WAVELENGTH, CHANGE_SCALE = 64, 8
@@ -206,7 +206,8 @@ def _expanded(x: keras.KerasTensor, seen: np.ndarray, spec: EnvSpec) -> keras.Ke
     """Returns each byte's value, its place on a short wave, and its change between frames.
 
     Standardised, the few units that decide an episode are a sliver of a byte's range. The wave and
-    the changes show them at full size.
+    the changes show them at full size. The wave also makes neighbours of 255 and 0, between which
+    a signed speed moves.
     """
     size = spec.frame_shape[0]
 
@@ -220,9 +221,8 @@ def _expanded(x: keras.KerasTensor, seen: np.ndarray, spec: EnvSpec) -> keras.Ke
         return ops.concatenate(parts, axis=1)
 
     examples = ops.convert_to_numpy(expand(seen))
-    variance = np.ones(examples.shape[1], np.float32)
-    variance[:size] = examples[:, :size].var(axis=0) + BYTE_VARIANCE_FLOOR
-    return _normalized(expand(x), examples, variance)
+    floor = np.where(np.arange(examples.shape[1]) < size, BYTE_VARIANCE_FLOOR, WAVE_VARIANCE_FLOOR)
+    return _normalized(expand(x), examples, examples.var(axis=0) + floor)
 
 
 def _normalized(

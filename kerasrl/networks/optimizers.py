@@ -62,13 +62,21 @@ class Adam(Optimizer):
     """Adam, in the style of Keras or of PyTorch.
 
     Keras adds epsilon before the bias correction. PyTorch and Optax add it after, which makes
-    their first steps larger.
+    their first steps larger. `weight_decay` is AdamW's, and spares biases and gains.
     """
 
     BETA_1, BETA_2 = 0.9, 0.999
 
-    def __init__(self, weights: Variables, epsilon: float = 1e-7, style: str = "keras") -> None:
+    def __init__(
+        self,
+        weights: Variables,
+        epsilon: float = 1e-7,
+        style: str = "keras",
+        weight_decay: float = 0.0,
+    ) -> None:
         self._weights, self._epsilon, self._style = weights, epsilon, style
+        self._decay = weight_decay
+        self._decayed = [x for x in weights if weight_decay and len(x.shape) > 1]
         self._count = tf.Variable(0, dtype=tf.int64, name="adam_steps")
         self._means = filled_like(weights, 0.0, "adam_mean")
         self._squares = filled_like(weights, 0.0, "adam_square")
@@ -80,6 +88,8 @@ class Adam(Optimizer):
         epsilon = self._epsilon
         if self._style == "torch":
             epsilon *= tf.sqrt(1 - powers["beta2_power"])
+        for weight in self._decayed:
+            weight.assign_sub(learning_rate * self._decay * weight)
         for weight, mean, square, gradient in zip(
             self._weights, self._means, self._squares, gradients, strict=True
         ):

@@ -91,13 +91,16 @@ def test_images_that_are_too_small_for_the_torso_are_refused():
 
 
 def test_expanded_bytes_by_hand_and_after_saving():
-    """Against bytes that were always 0, for which the sine is 0 and the cosine 1."""
+    """Against bytes that were always 0, for which the sine is 0 and the cosine 1.
+
+    Their deviations are then the least that are allowed: 4 for a value, and 0.2 for the others.
+    """
     examples = np.zeros((3, 2, 128), np.uint8)
     agent = q_learner("Pong", examples, config="ram_quick", hidden=[4])
     observation = np.zeros((1, 2, 128), np.uint8)
     observation[0, :, 5] = 24, 16
     features = np.reshape(agent.model.inputs(observation), (4, 128))
-    np.testing.assert_allclose(features[:, 5], [16 / 4, 1, -1, np.tanh(-1)], atol=1e-6)
+    np.testing.assert_allclose(features[:, 5], [16 / 4, 5, -5, 5 * np.tanh(-1)], atol=1e-5)
     assert not np.delete(features, 5, axis=1).any()
     agent.policy.save("ram.keras")
     found, expected = (

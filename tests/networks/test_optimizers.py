@@ -39,3 +39,11 @@ def test_adam_s_first_step_for_a_gradient_as_large_as_epsilon(style, step):
     weight = tf.Variable([0.0])
     Adam([weight], 1e-4, style).apply([tf.constant([1e-4])], tf.constant(1.0))
     assert -weight.numpy()[0] == pytest.approx(step, rel=1e-3)
+
+
+def test_weight_decay_shrinks_a_kernel_beside_adam_s_step_and_spares_a_bias():
+    kernel, bias = tf.Variable([[2.0]]), tf.Variable([2.0])
+    adam = Adam([kernel, bias], weight_decay=0.5)
+    adam.apply([tf.constant([[3.0]]), tf.constant([3.0])], tf.constant(0.1))
+    assert kernel.numpy().item() == pytest.approx(2 * 0.95 - 0.1, abs=1e-5)
+    assert bias.numpy().item() == pytest.approx(2 - 0.1, abs=1e-5)

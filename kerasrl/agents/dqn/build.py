@@ -28,7 +28,8 @@ def build_learner(
     learner = QLearner(
         network,
         build_loss(settings, run.part("loss")),
-        optimizer or Adam(network.weights, settings.adam_epsilon, settings.adam_style),
+        optimizer
+        or Adam(network.weights, settings.adam_epsilon, settings.adam_style, settings.weight_decay),
         run.rng("learner"),
         learning_rate=settings.lr,
         max_grad_norm=settings.max_grad_norm,

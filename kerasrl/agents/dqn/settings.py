@@ -164,6 +164,14 @@ class DQNSettings(NoveltySettings, OffPolicySettings):
         choices=("keras", "torch"),
         needs=BUILT_IN_OPTIMIZER,
     )
+    weight_decay: float = learning(
+        0.0,
+        "As in AdamW: each update shrinks the weights, but not the biases, by this times the rate.",
+        minimum=0,
+        maximum=10,
+        needs=BUILT_IN_OPTIMIZER,
+        otherwise=0.0,
+    )
     max_grad_norm: float = learning(10.0, "Limit on the gradient's norm; 0 for none.", minimum=0)
     overlap: bool = learning(
         lambda s: s.is_atari,
