@@ -102,6 +102,7 @@ TORSOS = {
 }
 
 TINY_WEIGHTS = 100_000
+BYTE_SCALINGS = ("expanded", "bytes")
 
 CONVOLVES = Need(
     "images and --torso nature, slim, nips, small, compact or grid",
@@ -180,8 +181,9 @@ class NetworkSettings(SpeedSettings):
         "unit divides bytes by 255. centered subtracts the mean frame of some random play and "
         "divides bytes by 32. motion does that, then gives the latest frame and the changes "
         "between frames. standard gives each input mean 0 and variance 1 over that play. "
-        "expanded, for RAM, adds each byte's sine and cosine and its change between frames.",
-        choices=("unit", "centered", "motion", "standard", "expanded"),
+        "expanded, for RAM, adds each byte's sine and cosine and its change between frames. "
+        "bytes also adds its lowest bit, and standardises them all.",
+        choices=("unit", "centered", "motion", "standard", *BYTE_SCALINGS),
         needs=BUILT_IN,
         otherwise="unit",
     )
@@ -238,10 +240,10 @@ class NetworkSettings(SpeedSettings):
                 raise InputError("layer_norm needs dense layers after network=. Set hidden.")
             return
         kinds = {(len(x.frame_shape), x.dtype) for x in spec.inputs.values()}
-        if self.input_scaling == "expanded" and kinds != {(1, "uint8")}:
+        if self.input_scaling in BYTE_SCALINGS and kinds != {(1, "uint8")}:
             raise InputError(
-                "--input-scaling expanded needs a vector of bytes, such as --obs-type ram. "
-                "Use standard."
+                f"--input-scaling {self.input_scaling} needs a vector of bytes, such as "
+                "--obs-type ram. Use standard."
             )
         if given.get("input_scaling") == "motion" and spec.stack < 2:
             raise InputError("--input-scaling motion needs --frame-stack 2 or more. Use centered.")

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from kerasrl.config.network import NetworkSettings
+from kerasrl.config.network import BYTE_SCALINGS, NetworkSettings
 from kerasrl.core.seeding import generator
 from kerasrl.core.specs import MASK, EnvSpec
 from kerasrl.envs.batched import TimeStep
@@ -109,8 +109,8 @@ def inputs_model(spec: EnvSpec, inputs: dict[str, keras.KerasTensor], outputs: A
 def _scaled_by(
     x: keras.KerasTensor, seen: np.ndarray, spec: EnvSpec, scaling: str
 ) -> keras.KerasTensor:
-    if scaling == "expanded":
-        return _expanded(x, seen, spec)
+    if scaling in BYTE_SCALINGS:
+        return _expanded(x, seen, spec, is_fine=scaling == "bytes")
     x = _calibrated(_as_floats(x, spec), seen[:, -1] if spec.stack else seen, spec, scaling)
     return _as_motion(x) if scaling == "motion" and spec.stack > 1 else x
 
@@ -202,12 +202,15 @@ def _as_motion(stack: keras.KerasTensor) -> keras.KerasTensor:
     return ops.concatenate([stack[:, -1:] * STILL_WEIGHT, stack[:, 1:] - stack[:, :-1]], axis=1)
 
 
-def _expanded(x: keras.KerasTensor, seen: np.ndarray, spec: EnvSpec) -> keras.KerasTensor:
+def _expanded(
+    x: keras.KerasTensor, seen: np.ndarray, spec: EnvSpec, is_fine: bool
+) -> keras.KerasTensor:
     """Returns each byte's value, its place on a short wave, and its change between frames.
 
     Standardised, the few units that decide an episode are a sliver of a byte's range. The wave and
-    the changes show them at full size. The wave also makes neighbours of 255 and 0, between which
-    a signed speed moves.
+    the changes show them at full size. `is_fine` adds what that still hides: the lowest bit, by
+    which a game does one thing on even frames and another on odd ones, and the few steps of the
+    wave around 0 that a signed speed takes.
     """
     size = spec.frame_shape[0]
 
@@ -216,13 +219,17 @@ def _expanded(x: keras.KerasTensor, seen: np.ndarray, spec: EnvSpec) -> keras.Ke
         latest = frames[:, -size:]
         phase = latest * (2 * np.pi / WAVELENGTH)
         parts = [latest, ops.sin(phase), ops.cos(phase)]
+        if is_fine:
+            parts.append(ops.cos(latest * np.pi))
         if spec.stack:
             parts.append(ops.tanh((frames[:, size:] - frames[:, :-size]) / CHANGE_SCALE))
         return ops.concatenate(parts, axis=1)
 
     examples = ops.convert_to_numpy(expand(seen))
-    floor = np.where(np.arange(examples.shape[1]) < size, BYTE_VARIANCE_FLOOR, WAVE_VARIANCE_FLOOR)
-    return _normalized(expand(x), examples, examples.var(axis=0) + floor)
+    seen_variance = examples.var(axis=0)
+    variance = seen_variance + WAVE_VARIANCE_FLOOR if is_fine else np.ones_like(seen_variance)
+    variance[:size] = seen_variance[:size] + BYTE_VARIANCE_FLOOR
+    return _normalized(expand(x), examples, variance)
 
 
 def _normalized(

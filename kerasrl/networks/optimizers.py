@@ -62,7 +62,12 @@ class Adam(Optimizer):
     """Adam, in the style of Keras or of PyTorch.
 
     Keras adds epsilon before the bias correction. PyTorch and Optax add it after, which makes
-    their first steps larger. `weight_decay` is AdamW's, and spares biases and gains.
+    their first steps larger.
+
+    Two penalties act on the weights directly, as in AdamW, and spare biases and gains.
+    `weight_decay` takes a share of each kernel. `input_lasso` takes a fixed amount from the root
+    mean square of each row of the first, so an input keeps its weights only while gradients agree
+    on them.
     """
 
     BETA_1, BETA_2 = 0.9, 0.999
@@ -73,10 +78,11 @@ class Adam(Optimizer):
         epsilon: float = 1e-7,
         style: str = "keras",
         weight_decay: float = 0.0,
+        input_lasso: float = 0.0,
     ) -> None:
         self._weights, self._epsilon, self._style = weights, epsilon, style
-        self._decay = weight_decay
-        self._decayed = [x for x in weights if weight_decay and len(x.shape) > 1]
+        self._decay, self._lasso = weight_decay, input_lasso
+        self._kernels = [x for x in weights if len(x.shape) > 1]
         self._count = tf.Variable(0, dtype=tf.int64, name="adam_steps")
         self._means = filled_like(weights, 0.0, "adam_mean")
         self._squares = filled_like(weights, 0.0, "adam_square")
@@ -88,8 +94,7 @@ class Adam(Optimizer):
         epsilon = self._epsilon
         if self._style == "torch":
             epsilon *= tf.sqrt(1 - powers["beta2_power"])
-        for weight in self._decayed:
-            weight.assign_sub(learning_rate * self._decay * weight)
+        self._shrink(learning_rate)
         for weight, mean, square, gradient in zip(
             self._weights, self._means, self._squares, gradients, strict=True
         ):
@@ -104,6 +109,13 @@ class Adam(Optimizer):
                 epsilon=epsilon,
                 **powers,
             )
+
+    def _shrink(self, learning_rate: tf.Tensor) -> None:
+        for kernel in self._kernels[:1] if self._lasso else ():
+            per_size = tf.math.rsqrt(tf.reduce_mean(kernel * kernel, -1, keepdims=True) + 1e-18)
+            kernel.assign(kernel * tf.maximum(0.0, 1 - learning_rate * self._lasso * per_size))
+        for kernel in self._kernels if self._decay else ():
+            kernel.assign_sub(learning_rate * self._decay * kernel)
 
 
 class RMSProp(Optimizer):

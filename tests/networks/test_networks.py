@@ -91,16 +91,13 @@ def test_images_that_are_too_small_for_the_torso_are_refused():
 
 
 def test_expanded_bytes_by_hand_and_after_saving():
-    """Against bytes that were always 0, for which the sine is 0 and the cosine 1.
-
-    Their deviations are then the least that are allowed: 4 for a value, and 0.2 for the others.
-    """
+    """Against bytes that were always 0, for which the sine is 0 and the cosine 1."""
     examples = np.zeros((3, 2, 128), np.uint8)
     agent = q_learner("Pong", examples, config="ram_quick", hidden=[4])
     observation = np.zeros((1, 2, 128), np.uint8)
     observation[0, :, 5] = 24, 16
     features = np.reshape(agent.model.inputs(observation), (4, 128))
-    np.testing.assert_allclose(features[:, 5], [16 / 4, 5, -5, 5 * np.tanh(-1)], atol=1e-5)
+    np.testing.assert_allclose(features[:, 5], [16 / 4, 1, -1, np.tanh(-1)], atol=1e-6)
     assert not np.delete(features, 5, axis=1).any()
     agent.policy.save("ram.keras")
     found, expected = (
@@ -108,6 +105,17 @@ def test_expanded_bytes_by_hand_and_after_saving():
         for policy in (load("ram.keras"), agent.policy)
     )
     np.testing.assert_array_equal(found, expected)
+
+
+def test_bytes_scaling_shows_a_signed_speed_and_a_lowest_bit_at_full_size():
+    """Byte 5 has been 2 or -2, so its sine varies by sin(pi / 16) ** 2 and its lowest bit never."""
+    examples = np.zeros((2, 128), np.uint8)
+    examples[:, 5] = 2, 254
+    agent = q_learner("Pong", examples, obs_type="ram", input_scaling="bytes", hidden=[4])
+    observation = np.zeros((1, 128), np.uint8)
+    observation[0, 5] = 255
+    value, sine, _, bit = np.reshape(agent.model.inputs(observation), (4, 128))[:, 5]
+    np.testing.assert_allclose([value, sine, bit], [1.0074, -0.3508, -10], atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -47,3 +47,10 @@ def test_weight_decay_shrinks_a_kernel_beside_adam_s_step_and_spares_a_bias():
     adam.apply([tf.constant([[3.0]]), tf.constant([3.0])], tf.constant(0.1))
     assert kernel.numpy().item() == pytest.approx(2 * 0.95 - 0.1, abs=1e-5)
     assert bias.numpy().item() == pytest.approx(2 - 0.1, abs=1e-5)
+
+
+def test_the_lasso_takes_one_amount_from_each_input_of_the_first_kernel_and_stops_at_zero():
+    first, second = (tf.Variable([[1.0, -7.0], [0.1, 0.1], [0.0, 0.0]]) for _ in range(2))
+    Adam([first, second], input_lasso=0.5).apply([tf.zeros((3, 2))] * 2, tf.constant(1.0))
+    np.testing.assert_allclose(first.numpy(), [[0.9, -6.3], [0, 0], [0, 0]], atol=1e-6)
+    np.testing.assert_allclose(second.numpy()[0], [1, -7])

@@ -25,11 +25,11 @@ def build_learner(
     """Returns the learner and its policy. Offline, `examples` are observations to scale by."""
     network = _build_network(settings, run, examples)
     optimizer = run.users_optimizer(network.weights, network.model.body.trainable_variables)
+    penalties = settings.weight_decay, settings.input_lasso
     learner = QLearner(
         network,
         build_loss(settings, run.part("loss")),
-        optimizer
-        or Adam(network.weights, settings.adam_epsilon, settings.adam_style, settings.weight_decay),
+        optimizer or Adam(network.weights, settings.adam_epsilon, settings.adam_style, *penalties),
         run.rng("learner"),
         learning_rate=settings.lr,
         max_grad_norm=settings.max_grad_norm,

@@ -99,7 +99,12 @@ RAM = ATARI | {
     "exploration": _exploration("25000:0.01"),
     "replay_buffer_size": 300_000,
     "average_updates": 1_000,
-    "input_scaling": _input_scaling("expanded"),
+    "input_scaling": _input_scaling("bytes"),
+    # Else the network learns its replay by heart, from the game's clocks and scores.
+    "input_lasso": 0.04,
+    "weight_decay": 0.03,
+    "prioritized": lambda s: not s.offline,
+    "prioritized_alpha": 0.5,
     "layer_norm": True,
     "dueling": True,
     "shared_streams": lambda s: s.dueling,

@@ -48,6 +48,12 @@ CONVOLUTIONS = Need(
     "images and a built-in --torso other than mlp or grid",
     lambda s: s.torso not in ("mlp", "grid") and not s.network and len(s.spec.inputs) == 1,
 )
+DENSE_AND_ADAM = Need(
+    "the built-in optimizer, and a built-in network and head without convolutions",
+    lambda s: (
+        BUILT_IN_OPTIMIZER.is_met(s) and s.torso == "mlp" and not (s.network or s.has_own_head)
+    ),
+)
 BUILT_IN_EXPLORER = Need(
     "training without --offline or --explorer", lambda s: not (s.offline or s.explorer)
 )
@@ -170,6 +176,15 @@ class DQNSettings(NoveltySettings, OffPolicySettings):
         minimum=0,
         maximum=10,
         needs=BUILT_IN_OPTIMIZER,
+        otherwise=0.0,
+    )
+    input_lasso: float = learning(
+        0.0,
+        "A group lasso: each update takes this times the rate from the size of each input's "
+        "weights, which silences inputs that do not matter, such as a clock.",
+        minimum=0,
+        maximum=1,
+        needs=DENSE_AND_ADAM,
         otherwise=0.0,
     )
     max_grad_norm: float = learning(10.0, "Limit on the gradient's norm; 0 for none.", minimum=0)
