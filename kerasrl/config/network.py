@@ -97,15 +97,17 @@ TORSOS = {
     "small": Torso([Convolution(16, 3, 3), Convolution(32, 4, 2)], (256,)),
     "compact": Torso([Convolution(16, 4, 2), Convolution(32, 4, 2), Convolution(64, 3, 2)], (256,)),
     "grid": Torso([Convolution(16, 3, 1)], (128,)),
+    "board": Torso([Convolution(128, 4, 1), Convolution(32, 1, 1)], (128,)),
     "impala": Torso([], (512,), residual_stages=(16, 32, 32)),
     "mlp": Torso([], (256, 128, 64)),
 }
 
+GRID_TORSOS = ("grid", "board")  # they also take arrays too small to be images
 TINY_WEIGHTS = 100_000
 BYTE_SCALINGS = ("expanded", "bytes")
 
 CONVOLVES = Need(
-    "images and --torso nature, slim, nips, small, compact or grid",
+    "images and --torso nature, slim, nips, small, compact, grid or board",
     lambda s: not s.network and bool(TORSOS[s.torso].convolutions),
 )
 
@@ -134,7 +136,7 @@ def _misses_cells(torso: str, spec: EnvSpec) -> bool:
 
 
 def _fitting_torso(s: Any, torso: str) -> str:
-    fits = s.network or s.spec.smallest_image_side or (torso == "grid" and s.spec.has_grid)
+    fits = s.network or s.spec.smallest_image_side or (torso in GRID_TORSOS and s.spec.has_grid)
     return torso if fits else "mlp"
 
 
@@ -148,8 +150,8 @@ class NetworkSettings(SpeedSettings):
     )
     torso: str = setting(
         "nature",
-        "The convolutions. grid also takes small boards with channels. Other observations than "
-        "images get mlp, which has none.",
+        "The convolutions. grid and board also take small arrays with channels. Other "
+        "observations than images get mlp, which has none.",
         choices=TORSOS,
         needs=BUILT_IN,
         fit=_fitting_torso,
@@ -165,8 +167,8 @@ class NetworkSettings(SpeedSettings):
     hidden: tuple[int, ...] = setting(
         lambda s: () if s.network else TORSOS[s.torso].hidden,
         "Sizes of the dense layers, as in 256,128. Default: 512 for nature, slim and impala, "
-        "256 for nips, small and compact, 128 for grid, 256,128,64 for mlp, none after your own "
-        "network.",
+        "256 for nips, small and compact, 128 for grid and board, 256,128,64 for mlp, none after "
+        "your own network.",
         minimum=1,
         maximum=65_536,
     )
@@ -223,7 +225,7 @@ class NetworkSettings(SpeedSettings):
     @property
     def input_spec(self) -> EnvSpec:
         """The observations as the torso takes them."""
-        return self.spec.as_grids() if self.torso == "grid" and not self.network else self.spec
+        return self.spec.as_grids() if self.torso in GRID_TORSOS and not self.network else self.spec
 
     @property
     def is_tiny(self) -> bool:

@@ -22,7 +22,9 @@ def hidden_sizes(*sizes: int) -> Any:
 def _torso(s: Any) -> str:
     if side := s.spec.smallest_image_side:
         return "nature" if side >= 36 else "small"
-    return "grid" if s.spec.has_grid and not s.network else "mlp"
+    if s.network or not s.spec.has_grid:
+        return "mlp"
+    return "board" if s.is_game else "grid"
 
 
 def _evaluation_envs(s: Any) -> int:

@@ -8,6 +8,7 @@ import runpy
 import numpy as np
 import pytest
 from gymnasium import spaces
+from pettingzoo.classic.connect_four import connect_four
 from pettingzoo.classic.tictactoe import tictactoe
 
 import kerasrl
@@ -134,6 +135,13 @@ def test_an_instance_is_played_itself_and_an_opponent_must_keep_the_rules():
     for opponent, message in [(lambda seen: 3, "chose 3, which the game"), (5, "must be")]:
         with pytest.raises(InputError, match=message):
             kerasrl.evaluate(policy, opponent=opponent)
+
+
+@pytest.mark.usefixtures("without_xla")
+@pytest.mark.parametrize("agent", [dqn, ppo])
+def test_a_board_gets_filters_as_long_as_a_line_of_four(agent):
+    policy = agent.learn(connect_four.env, num_steps=16, num_envs=1, eval_freq=0, quiet=True)
+    assert (4, 4, 2, 128) in [tuple(x.shape) for x in policy.model.weights]
 
 
 def test_other_games_and_agents_are_refused_with_the_reason():

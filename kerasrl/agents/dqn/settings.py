@@ -4,7 +4,7 @@ import typing
 
 from kerasrl.agents.common.off_policy.settings import ONLINE, OffPolicySettings
 from kerasrl.agents.dqn import recipes
-from kerasrl.config.network import Initialization
+from kerasrl.config.network import GRID_TORSOS, Initialization
 from kerasrl.config.run import BUILT_IN_OPTIMIZER, NoveltySettings, learning, learning_rate
 from kerasrl.config.setting import Need, group, override
 from kerasrl.core.errors import InputError
@@ -45,8 +45,8 @@ MUNCHAUSEN = Need("--munchausen", lambda s: s.munchausen)
 TARGET_COPIES = Need("training without --target-tau", lambda s: not s.target_tau)
 CQL = Need("--cql", lambda s: s.cql)
 CONVOLUTIONS = Need(
-    "images and a built-in --torso other than mlp or grid",
-    lambda s: s.torso not in ("mlp", "grid") and not s.network and len(s.spec.inputs) == 1,
+    "images and a built-in --torso other than mlp, grid or board",
+    lambda s: s.torso not in ("mlp", *GRID_TORSOS) and not s.network and len(s.spec.inputs) == 1,
 )
 DENSE_AND_ADAM = Need(
     "the built-in optimizer, and a built-in network and head without convolutions",
