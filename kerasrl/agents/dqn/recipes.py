@@ -104,7 +104,7 @@ RAM = ATARI | {
     **_support(-3, 12),
     "gamma": 0.98,
     "multi_step": _multi_step(5),
-    "exploration": _exploration("25000:0.01"),
+    "exploration": _exploration("25000:0.01,100000:0.01,300000:0.002"),
     "replay_buffer_size": 300_000,
     "average_updates": 1_000,
     "input_scaling": _input_scaling("bytes"),
