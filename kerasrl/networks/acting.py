@@ -6,6 +6,7 @@ half under PPO.
 
 import contextlib
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -52,15 +53,14 @@ class NumpyGraph:
         self._values: list[Any] = [None] * len(examples)
         self._places: dict[Any, int] = {}
         self._fetched: dict[int, tf.Tensor] = {}  # all that depends on variables alone
-        self._fetch = Compiled(
-            lambda: self._trace(function, examples), xla=False, single_threaded=True
-        )
+        # XLA's calls cost a third of an ordinary graph's, as long as they have few outputs.
+        self._fetch = Compiled(lambda: self._trace(function, examples), xla=True)
         self.refresh()
 
     def refresh(self) -> None:
-        fetched = self._fetch()
-        for place, value in zip(self._fetched, fetched, strict=True):
-            self._values[place] = value
+        weights, start = self._fetch(), 0
+        for place, (size, shape) in self._layout.items():
+            self._values[place] = weights[start : (start := start + size)].reshape(shape)
 
     def __call__(self, *arrays: np.ndarray) -> Any:
         values = self._values
@@ -74,7 +74,8 @@ class NumpyGraph:
             return values[self._outputs]
         return tuple(values[place] for place in self._outputs)
 
-    def _trace(self, function: Function, examples: tuple[np.ndarray, ...]) -> tuple[tf.Tensor, ...]:
+    def _trace(self, function: Function, examples: tuple[np.ndarray, ...]) -> tf.Tensor:
+        """Fills in the steps, and returns all that they need of the variables, end to end."""
         inputs = [tf.compat.v1.placeholder_with_default(x, x.shape) for x in examples]
         with without_islands():
             outputs = function(*inputs)
@@ -84,7 +85,11 @@ class NumpyGraph:
             if any(x.op in self._varying for x in op.inputs):
                 self._varying.add(op)
         self._outputs = tf.nest.map_structure(self._place_of, outputs)
-        return tuple(self._fetched.values())
+        if {x.dtype for x in self._fetched.values()} != {tf.float32}:
+            raise UnsupportedError("weights other than float32")
+        shapes = {place: tuple(x.shape) for place, x in self._fetched.items()}
+        self._layout = {place: (math.prod(shape), shape) for place, shape in shapes.items()}
+        return tf.concat([tf.reshape(x, [-1]) for x in self._fetched.values()], 0)
 
     def _place_of(self, tensor: tf.Tensor) -> int:
         if tensor.ref() not in self._places:
