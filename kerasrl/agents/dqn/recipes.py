@@ -91,12 +91,13 @@ ATARI: dict[str, Any] = {
 PIXELS = ATARI | {
     **_support(-5, 15),
     "multi_step_schedule": lambda s: (
-        None if s.offline or s.was_set("multi_step") else [[75_000, 7], [275_000, 3]]
+        None if s.offline or s.was_set("multi_step") else "75000:7,400000:5,1500000:3"
     ),
     "exploration": _exploration("25000:0.01,200000:0.01,400000:0.003"),
-    "average_updates": 1_500,
+    "average_updates": 3_000,
     "input_scaling": _input_scaling("motion"),
-    "batch_size": batch_within_replay(64),
+    "batch_size": batch_within_replay(32),
+    "learning_freq": 8,
     "lr": [[100_000, 5e-4], [500_000, 1e-4], [2_000_000, 5e-5]],
 }
 
