@@ -109,6 +109,14 @@ def test_groups_are_named_by_what_tells_them_apart():
     ]
 
 
+def test_long_names_are_not_cut_off_at_the_edge_of_a_figure(capsys):
+    for letter in "MW":
+        write_run(f"study/{letter}", 0, eval_env=letter * 100)
+    assert command(capsys, "report", "study", "--out", "page.html").status == 0
+    pixels = np.asarray(Image.open("page_files/curves-steps.png").convert("L"))
+    assert pixels[:, [0, 1, -2, -1]].min() == 255
+
+
 def test_a_band_spans_the_seeds_on_either_axis():
     records = read_records([write_run(f"s{final}", final) for final in (10, 20, 60)])
     for axis, end in [("steps", 1000), ("seconds", 100)]:

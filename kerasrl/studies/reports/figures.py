@@ -50,10 +50,10 @@ def charts_of(study: Study) -> list[Chart]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for name, title, caption, figure in _figures(study):
-            figure.savefig(
-                png := io.BytesIO(), format="png", dpi=DPI, metadata={"Software": SOFTWARE}
-            )
-            width = round(105 * figure.get_figwidth())
+            # The box grows to fit a legend of long names.
+            options: dict[str, Any] = {"bbox_inches": "tight", "metadata": {"Software": SOFTWARE}}
+            figure.savefig(png := io.BytesIO(), format="png", dpi=DPI, **options)
+            width = round(105 * figure.get_tightbbox().width)
             pictures.append(Chart(name, title, caption, png.getvalue(), width))
     return pictures
 
