@@ -1,7 +1,6 @@
 """Joins a Ray cluster, and runs a child process on one of its nodes."""
 
 import contextlib
-import functools
 import logging
 import signal
 import socket
@@ -11,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from kerasrl.core.errors import TrainingError, reason_of
 from kerasrl.core.processes import ChildProcess
@@ -53,18 +53,30 @@ def _unreachable(address: str, reason: str) -> TrainingError:
     )
 
 
+def _node_for(number: int) -> str:
+    """Deals processes out to the nodes, by their CPUs. Ray's own spreading may put all on one."""
+    cpus = {x["NodeID"]: int(x["Resources"].get("CPU", 0)) for x in ray.nodes() if x["Alive"]}
+    turns = sorted((i / count, node) for node, count in cpus.items() for i in range(count))
+    nodes: list[str] = [node for _, node in turns] or sorted(cpus)
+    return nodes[number % len(nodes)]
+
+
 class RemoteProcess:
     """Works like a `ChildProcess` that answers each message, but is the child of a Ray actor.
 
     `receive` raises `ConnectionError` if that actor is lost.
     """
 
-    def __init__(self, target: Callable[..., None], address: str) -> None:
+    def __init__(self, target: Callable[..., None], address: str, number: int) -> None:
         join(address)
-        # It reserves no CPU, or an evaluation's workers could wait for training's for ever.
-        relay: Any = ray.remote(_Relay).options(num_cpus=0, scheduling_strategy="SPREAD")
-        self._new_relay = functools.partial(relay.remote, target)
+        self._target, self._number = target, number
         self._relay, self._status, self._starts_left = self._new_relay(), 0, STARTS - 1
+
+    def _new_relay(self) -> Any:
+        place = NodeAffinitySchedulingStrategy(_node_for(self._number), soft=True)
+        # It reserves no CPU, or an evaluation's workers could wait for training's for ever.
+        relay: Any = ray.remote(_Relay).options(num_cpus=0, scheduling_strategy=place)
+        return relay.remote(self._target)
 
     def send(self, message: Any) -> None:
         self._message, self._answer = message, self._relay.exchange.remote(message)

@@ -32,12 +32,12 @@ class Workers(NamedTuple):
     timeout: float = 0.0
     cluster: str | None = None
 
-    def start_one(self) -> Any:
+    def start_one(self, number: int) -> Any:
         if not self.cluster:
             return ChildProcess(_work, variables={}, own_group=True)
         from kerasrl.core.cluster import RemoteProcess  # Ray is an extra
 
-        return RemoteProcess(_work, self.cluster)
+        return RemoteProcess(_work, self.cluster, number)
 
 
 NO_WORKERS = Workers()
@@ -112,7 +112,7 @@ class WorkerPool:
         try:
             for worker in range(size):
                 indices = range(worker, count, size)
-                self._processes.append(workers.start_one())
+                self._processes.append(workers.start_one(worker))
                 self._seconds_allowed[worker] = self._timeout * START_STEPS * len(indices)
             for worker, process in enumerate(self._processes):
                 process.send((parcel, range(worker, count, size), camera is not None))
