@@ -14,9 +14,9 @@ _DQN = {
     "lr": 1e-4,
     "head": "scalar",
 }
-# Beyond Atari, kerasrl's defaults do more than its peers'. These turn that off.
-_UNSCALED = {"normalize_observations": False, "normalize_rewards": False}
-_TEXTBOOK = _UNSCALED | {
+# Beyond Atari, kerasrl's defaults learn in other ways than its peers'. These turn that off. The
+# scaling of observations and rewards stays on, though the peers do none.
+_TEXTBOOK = {
     "dueling": False,
     "layer_norm": False,
     "multi_step": 1,
@@ -40,13 +40,12 @@ WORKLOADS = {
     "small-ppo": (
         "ppo",
         _CARTPOLE
-        | _UNSCALED
         | {"num_envs": 1, "rollout_steps": 2048, "epochs": 10, "minibatches": 32, "lr": 3e-4},
     ),
     "sac": (
         "sac",
-        _UNSCALED
-        | {"env": "Pendulum-v1", "hidden": [256, 256], "batch_size": 256, "lr": 3e-4}
+        {"env": "Pendulum-v1", "hidden": [256, 256], "batch_size": 256, "lr": 3e-4}
+        | {"layer_norm": False, "action_noise": 0}
         | {"learning_starts": 200, "learning_freq": 1, "replay_buffer_size": 100_000},
     ),
 }
