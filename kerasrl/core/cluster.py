@@ -1,19 +1,16 @@
-"""Joins a Ray cluster, and runs a child process on one of its nodes."""
+"""Joins a Ray cluster, and keeps an object on one of its nodes."""
 
-import contextlib
+import functools
 import logging
 import signal
 import socket
-import sys
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from kerasrl.core.errors import TrainingError, reason_of
-from kerasrl.core.processes import ChildProcess
+from kerasrl.core.errors import InputError, TrainingError, reason_of
 
 STARTS = 3  # Ray may place an actor on a node whose loss it has yet to notice
 
@@ -53,67 +50,55 @@ def _unreachable(address: str, reason: str) -> TrainingError:
     )
 
 
-def _node_for(number: int) -> str:
-    """Deals processes out to the nodes, by their CPUs. Ray's own spreading may put all on one."""
+def dealt_to_nodes(count: int) -> dict[str, list[int]]:
+    """Deals numbers out to the nodes, by their CPUs. Ray's own spreading may put all on one."""
     cpus = {x["NodeID"]: int(x["Resources"].get("CPU", 0)) for x in ray.nodes() if x["Alive"]}
-    turns = sorted((i / count, node) for node, count in cpus.items() for i in range(count))
-    nodes: list[str] = [node for _, node in turns] or sorted(cpus)
-    return nodes[number % len(nodes)]
+    turns = sorted((i / size, node) for node, size in cpus.items() for i in range(size))
+    nodes, shares = [node for _, node in turns] or sorted(cpus), dict[str, list[int]]()
+    for number in range(count):
+        shares.setdefault(nodes[number % len(nodes)], []).append(number)
+    return shares
 
 
-class RemoteProcess:
-    """Works like a `ChildProcess` that answers each message, but is the child of a Ray actor.
+class RemoteObject:
+    """`kind(*arguments)` in a Ray actor, on this node unless that is gone."""
 
-    `receive` raises `ConnectionError` if that actor is lost.
-    """
-
-    def __init__(self, target: Callable[..., None], address: str, number: int) -> None:
-        join(address)
-        self._target, self._number = target, number
-        self._relay, self._status, self._starts_left = self._new_relay(), 0, STARTS - 1
-
-    def _new_relay(self) -> Any:
-        place = NodeAffinitySchedulingStrategy(_node_for(self._number), soft=True)
+    def __init__(self, node: str, kind: type, *arguments: Any) -> None:
+        place = NodeAffinitySchedulingStrategy(node, soft=True)
         # It reserves no CPU, or an evaluation's workers could wait for training's for ever.
-        relay: Any = ray.remote(_Relay).options(num_cpus=0, scheduling_strategy=place)
-        return relay.remote(self._target)
+        holder: Any = ray.remote(_Holder).options(num_cpus=0, scheduling_strategy=place)
+        self._new_actor = functools.partial(holder.remote, kind, *arguments)
+        self._actor, self._starts_left = self._new_actor(), STARTS - 1
 
-    def send(self, message: Any) -> None:
-        self._message, self._answer = message, self._relay.exchange.remote(message)
+    def start(self, method: str, *arguments: Any) -> None:
+        self._call = (method, *arguments)
+        self._outcome = self._actor.call.remote(*self._call)
 
-    def receive(self, patience: float) -> Any:
+    def result(self, patience: float) -> Any:
+        """Returns or raises what the method has. Raises `ConnectionError` if the actor is lost."""
         try:
-            status, answer = ray.get(self._answer, timeout=patience)
-        except ray.exceptions.GetTimeoutError:
-            raise TimeoutError from None
-        except ray.exceptions.RayError as error:
-            if not self._starts_left:
-                raise ConnectionError from error
-            self._relay, self._starts_left = self._new_relay(), self._starts_left - 1
-            self.send(self._message)
-            return self.receive(patience)
+            value, error = ray.get(self._outcome, timeout=patience)
+        except ray.exceptions.RayError as cause:
+            if not self._starts_left or isinstance(cause, TimeoutError):
+                raise ConnectionError from cause
+            self._actor, self._starts_left = self._new_actor(), self._starts_left - 1
+            self.start(*self._call)
+            return self.result(patience)
         self._starts_left = 0
-        if status is not None:
-            self._status = status
-            raise EOFError
-        return answer
+        if error:
+            raise error
+        return value
 
-    def end(self, patience: float = 0.0) -> int:
-        self._starts_left = 0
-        with contextlib.suppress(EOFError, OSError):
-            self.receive(patience)
-        ray.kill(self._relay)
-        return self._status
+    def end(self) -> None:
+        ray.kill(self._actor)
 
 
-class _Relay:
-    def __init__(self, target: Callable[..., None]) -> None:
-        self._process = ChildProcess(target, variables={}, own_group=True)
+class _Holder:
+    def __init__(self, kind: type, *arguments: Any) -> None:
+        self._object = kind(*arguments)
 
-    def exchange(self, message: Any) -> tuple[int | None, Any]:
-        """Returns the answer, or else the status with which the process has ended."""
-        self._process.send(message)
+    def call(self, method: str, *arguments: Any) -> tuple[Any, Exception | None]:
         try:
-            return None, self._process.receive(sys.maxsize)
-        except EOFError:
-            return self._process.end(1.0), None
+            return getattr(self._object, method)(*arguments), None
+        except (InputError, TrainingError) as error:  # Ray would bury their words in its own
+            return None, error

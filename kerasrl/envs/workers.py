@@ -5,7 +5,7 @@ import dataclasses
 import os
 import signal
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -16,13 +16,12 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from kerasrl.core.errors import InputError, TrainingError, WorkerError, reason_of
-from kerasrl.core.processes import ChildProcess, describe_status
 from kerasrl.envs.batched import Camera
 from kerasrl.envs.stepping import LocalPool, Opener, Pool, Requests
+from kerasrl.envs.worker_groups import Failure, Order, RemoteGroup, WorkerGroup
 
 # Importing the user's code and starting a simulator may take as long as this many steps.
 START_STEPS = 10
-CLOSE_SECONDS = 10.0
 
 
 class Workers(NamedTuple):
@@ -32,12 +31,16 @@ class Workers(NamedTuple):
     timeout: float = 0.0
     cluster: str | None = None
 
-    def start_one(self, number: int) -> Any:
+    def start(self, count: int) -> Iterator[tuple[WorkerGroup | RemoteGroup, Sequence[int]]]:
+        """Starts so many workers, and yields each machine's group with their numbers."""
         if not self.cluster:
-            return ChildProcess(_work, variables={}, own_group=True)
-        from kerasrl.core.cluster import RemoteProcess  # Ray is an extra
+            yield WorkerGroup(_work, range(count)), range(count)
+            return
+        from kerasrl.core import cluster  # Ray is an extra
 
-        return RemoteProcess(_work, self.cluster, number)
+        cluster.join(self.cluster)
+        for node, numbers in cluster.dealt_to_nodes(count).items():
+            yield RemoteGroup(_work, numbers, node), numbers
 
 
 NO_WORKERS = Workers()
@@ -103,40 +106,34 @@ class WorkerPool:
     in_workers = True
 
     def __init__(self, opener: Opener, count: int, camera: Camera | None, workers: Workers) -> None:
-        parcel, size = Parcel(opener), min(workers.processes, count)
+        parcel, self._size = Parcel(opener), min(workers.processes, count)
         self._camera, self._timeout = camera, workers.timeout
-        self._processes: list[ChildProcess] = []
+        self.groups: dict[WorkerGroup | RemoteGroup, Sequence[int]] = {}
+        self._busy: list[WorkerGroup | RemoteGroup] = []
         self._order: list[int] = []
-        self._has_failed = False
-        self._seconds_allowed: dict[int, float] = {}  # to each worker that owes an answer
         try:
-            for worker in range(size):
-                indices = range(worker, count, size)
-                self._processes.append(workers.start_one(worker))
-                self._seconds_allowed[worker] = self._timeout * START_STEPS * len(indices)
-            for worker, process in enumerate(self._processes):
-                process.send((parcel, range(worker, count, size), camera is not None))
+            self.groups.update(workers.start(self._size))
+            shares = {x: range(x, count, self._size) for x in range(self._size)}
+            self._give(parcel, shares, camera is not None, START_STEPS)
             self.receive()
         except BaseException:
             self.close()
             raise
 
     def send(self, method: str, requests: Requests, steps: int = 1) -> None:
-        if self._seconds_allowed or self._has_failed:
+        if self._busy:
             raise WorkerError("The environment's workers were stopped in the middle of a step.")
         shares: dict[int, Requests] = {}
         for index, arguments in requests.items():
-            shares.setdefault(index % len(self._processes), {})[index] = arguments
+            shares.setdefault(index % self._size, {})[index] = arguments
         is_filming = getattr(self._camera, "is_filming", self._camera is not None)
         self._order = list(requests)
-        for worker, share in shares.items():
-            self._seconds_allowed[worker] = self._timeout * steps * len(share)
-            self._processes[worker].send((method, share, is_filming))
+        self._give(method, shares, is_filming, steps)
 
     def receive(self) -> Iterable[Any]:
-        results: dict[int, Any] = {}
-        for worker in list(self._seconds_allowed):
-            share, pictures = self._answer_of(worker)
+        answers = [answer for group in self._busy for answer in group.receive()]
+        self._busy, results = [], dict[int, Any]()
+        for share, pictures in answers:
             results |= share
             for picture in pictures:
                 assert self._camera
@@ -144,40 +141,17 @@ class WorkerPool:
         return [results[index] for index in self._order]
 
     def close(self) -> None:
-        for process in self._processes:
-            process.send(None)
-        for worker, process in enumerate(self._processes):
-            process.end(0 if worker in self._seconds_allowed else CLOSE_SECONDS)
-        self._processes = []
+        while self.groups:
+            self.groups.popitem()[0].close()
 
-    def _answer_of(self, worker: int) -> tuple[dict[int, Any], list[Any]]:
-        process, seconds = self._processes[worker], self._seconds_allowed[worker]
-        try:
-            answer = process.receive(seconds)
-        except EOFError:
-            ending = describe_status(process.end(CLOSE_SECONDS))
-            raise WorkerError(f"Environment worker {worker} {ending}.") from None
-        except ConnectionError as cause:
-            raise WorkerError(f"Environment worker {worker} was lost with its node.") from cause
-        except TimeoutError:
-            raise WorkerError(
-                f"Environment worker {worker} has not answered for {seconds:g} s, so it seems to "
-                "hang. If the environment is that slow, raise --env-timeout."
-            ) from None
-        del self._seconds_allowed[worker]
-        if isinstance(answer, _Failure):
-            self._has_failed = True
-            error = answer.kind(f"In environment worker {worker}: {answer.message}")
-            error.add_note(answer.trace)
-            raise error
-        share, pictures = answer
-        return share, pictures
-
-
-class _Failure(NamedTuple):
-    kind: type[Exception]
-    message: str
-    trace: str
+    def _give(self, work: Any, shares: Mapping[int, Sized], films: bool, steps: int) -> None:
+        """Sends each worker its share of the work, with so many steps' time for each simulator."""
+        seconds = self._timeout * steps
+        orders = {k: Order((work, x, films), seconds * len(x)) for k, x in shares.items()}
+        for group, numbers in self.groups.items():
+            if own := {number: orders[number] for number in numbers if number in orders}:
+                self._busy.append(group)
+                group.send(own)
 
 
 class _Reel:
@@ -221,7 +195,7 @@ def _work(parent: Connection) -> None:
             kind = InputError if isinstance(error, InputError) else WorkerError
             is_worded = isinstance(error, InputError | TrainingError)
             message = str(error) if is_worded else f"The environment failed: {error!r}."
-            parent.send(_Failure(kind, message, traceback.format_exc()))
+            parent.send(Failure(kind, message, traceback.format_exc()))
 
 
 def _serve(

@@ -101,7 +101,8 @@ def test_the_consoles_of_a_killed_worker_are_not_lost():
     broken = factory.make(2, np.random.default_rng(0), workers=Workers(2, 60))
     for _ in range(50):
         whole.step(actions), broken.step(actions)
-    broken.backend.pool._processes[1].end()
+    (group,) = broken.backend.pool.groups
+    group.processes[1].end()
     with pytest.raises(WorkerError, match="worker 1 was killed by signal 9"):
         broken.step(actions)
     resumed.set_state(broken.get_state())

@@ -138,17 +138,27 @@ def test_a_search_runs_there_too(cluster):
 
 LOSES_A_NODE = """
 import sys
+import gymnasium as gym
 from kerasrl import dqn
 from kerasrl.core.errors import WorkerError
 from tests.support.runs import SMALL, saved_step
 from tests.support.sweeps import kill_family
 
-settings = SMALL["dqn"] | dict(num_envs=4, save_dir="remote", env_workers=2, ray=sys.argv[1])
+settings = SMALL["dqn"] | dict(num_envs=4, save_dir="remote", env_workers=3, ray=sys.argv[1])
 try:
     dqn.learn(callbacks=[lambda x: x.step == 100 and kill_family(int(sys.argv[2]))], **settings)
 except WorkerError as error:
     print(saved_step("remote"), error)
 dqn.learn(**settings)
+
+class Failing(gym.Wrapper):
+    def step(self, action):
+        raise OSError("no licence")
+
+try:
+    dqn.learn(lambda: Failing(gym.make("CartPole-v1")), env_workers=1, ray=sys.argv[1])
+except WorkerError as error:
+    print(error)
 """
 
 
@@ -157,5 +167,6 @@ def test_environment_workers_on_two_nodes_give_the_local_run_though_one_node_die
     result = python("-c", LOSES_A_NODE, *cluster)
     assert result.status == 0, result.err
     assert re.search(r"^100 Environment worker \d was lost with its node", result.out, re.MULTILINE)
+    assert "worker 0: The environment's step() failed: OSError('no licence').\n" in result.out
     dqn.learn(save_dir="local", **SMALL["dqn"] | {"num_envs": 4})
     assert_same_run("remote", "local")
