@@ -58,6 +58,19 @@ def test_a_reward_on_the_other_s_turn_goes_to_the_move_before_it():
         assert [(x.score, x.length, x.outcome) for x in step.episodes] == [(1, 2, 1)]
 
 
+def test_the_seat_s_own_opening_is_as_random_as_the_others_but_no_later_move():
+    class OpensAtRandom(TakesOne):
+        def random_moves(self, made):
+            return made in (0, 4)
+
+    factory, rng = open_env({"env_kwargs": {"stones": 20}}, Nim), np.random.default_rng(0)
+    with contextlib.closing(factory.make(20, rng, opponents=OpensAtRandom())) as envs:
+        first_seats = envs.observations["observation"][::2].copy()
+        steps = [envs.step(np.zeros(20, int)) for _ in range(2)]
+    assert set(first_seats) == {17, 18}  # its own random move, and the opponent's
+    assert (first_seats - steps[1].observations["observation"][::2] == 4).all()
+
+
 def test_a_player_who_leaves_early_ends_its_own_return_on_its_own_observation():
     with tables(Relay, 1) as envs:
         steps = [envs.step(np.array([0])) for _ in range(6)]

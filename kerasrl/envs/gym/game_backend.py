@@ -113,7 +113,7 @@ class GameBackend(GymBackend):
         return super().restore(state).copy()
 
     def _deal(self, indices: Iterable[int]) -> None:
-        """Starts new games, and plays each up to the seat's first turn."""
+        """Starts new games, and plays each up to the agent's first move."""
         for _ in range(MOST_DEALS):
             seeds = {index: self._next_seed(index) for index in indices}
             if not seeds:
@@ -125,14 +125,16 @@ class GameBackend(GymBackend):
                 self._action_log.begin(index, seed)
                 self._frames[index], self._checksums[index], turns[index] = frame, [], turn
                 self._against[index] = self.opponents.draw(self._rng) if self.opponents else RANDOM
-            indices = sorted(self._play(self._others_moves(turns))[1])
+            indices = sorted(self._play(self._others_moves(turns, True), True)[1])
         raise TrainingError(f"In {MOST_DEALS:,} games, the agent's seat never had a turn.")
 
     def _next_seed(self, index: int) -> int:
         seat, self._seats[index] = self._seats[index], (self._seats[index] + 1) % self._players
         return int(self._rng.integers(2**31 // self._players) * self._players + seat)
 
-    def _play(self, moves: dict[int, np.ndarray]) -> tuple[np.ndarray, dict[int, Any]]:
+    def _play(
+        self, moves: dict[int, np.ndarray], is_opening: bool = False
+    ) -> tuple[np.ndarray, dict[int, Any]]:
         """Makes these moves and the others' answers. Returns the rewards, and any last steps."""
         rewards, ended = np.zeros(self._num_envs), {}
         while moves:
@@ -148,18 +150,23 @@ class GameBackend(GymBackend):
                     ended[index] = row
                 else:
                     turns[index] = turn
-            moves = self._others_moves(turns)
+            moves = self._others_moves(turns, is_opening)
         return rewards, ended
 
-    def _others_moves(self, turns: dict[int, Turn]) -> dict[int, np.ndarray]:
-        """Returns the move in each game in which it is not the seat's turn."""
+    def _others_moves(self, turns: dict[int, Turn], is_opening: bool) -> dict[int, np.ndarray]:
+        """Returns the move in each game in which it is not the agent's to make.
+
+        The seat's own opening is as random as the others'. Else the policy, as an opponent, would
+        meet positions in which it has never played, and leave mistakes there unpunished.
+        """
         teams, games_of, moves = self._teams, dict[int, list[int]](), dict[int, np.ndarray]()
         for index, (seat, player, *_) in turns.items():
-            if player != seat:
+            made = len(self._action_log.actions[index])
+            chance = self.opponents.random_moves(made) if self.opponents else 0.0
+            if (is_opening or player != seat) and self._rng.random() < chance:
+                games_of.setdefault(RANDOM, []).append(index)
+            elif player != seat:
                 opponent = ITSELF if teams[player] == teams[seat] else int(self._against[index])
-                made = len(self._action_log.actions[index])
-                if self.opponents and self._rng.random() < self.opponents.random_moves(made):
-                    opponent = RANDOM
                 games_of.setdefault(opponent, []).append(index)
         for opponent, rows in games_of.items():
             if self.opponents and opponent != RANDOM:
