@@ -38,8 +38,8 @@ def _task_exploration(s: Any) -> Any:
     return _exploration(later)(s)
 
 
-def _on_board(value: float, otherwise: float) -> Any:
-    return lambda s: value if s.torso == "board" and not (s.offline or s.loss) else otherwise
+def _in_game(value: float, otherwise: float) -> Any:
+    return lambda s: value if s.is_game and not (s.offline or s.loss) else otherwise
 
 
 def _support(low: float, high: float) -> dict[str, Any]:
@@ -68,10 +68,10 @@ TASK = OFF_POLICY | {
     "average_updates": 200,
     "cql": lambda s: bool(s.offline),
     "eval_epsilon": 0,
-    # Boards seldom repeat, so a network that learns its replay by heart misses a win in one move.
-    "weight_decay": _on_board(0.4, 0),
-    "gamma": _on_board(0.97, 0.99),
-    "advantage_learning": _on_board(0.5, 0),
+    # Positions seldom repeat, and a network that learns its replay by heart misses plain wins.
+    "weight_decay": _in_game(0.4, 0),
+    "gamma": _in_game(0.97, 0.99),
+    "advantage_learning": _in_game(0.5, 0),
 }
 
 # Its schedules are in steps, so a short run is the start of a long one.
