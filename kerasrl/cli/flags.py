@@ -133,7 +133,7 @@ def recipe_defaults(settings_type: type[Settings], setting: Setting) -> dict[str
     """Returns the setting's default in each recipe that has one of its own."""
     return {
         name: show_default(dataclasses.replace(setting, default=recipe[setting.name]))
-        or "it follows from the task"
+        or "it is chosen for the run"
         for name, recipe in settings_type.recipes.items()
         if setting.name in recipe
     }

@@ -68,8 +68,8 @@ class SpeedSettings(DeviceSettings):
     )
     mixed_precision: bool = speed(
         False,
-        "Train the convolutions and hidden layers in bfloat16, which is for GPUs that have it. "
-        "Weights, heads, losses and the saved model stay float32.",
+        "Train the convolutions and hidden layers in bfloat16, which is faster on a GPU or a "
+        "processor that has it. Weights, heads, losses and the saved model stay float32.",
         needs=BUILT_IN,
         otherwise=False,
     )

@@ -10,6 +10,7 @@ from kerasrl.config.settings import Settings, settings_of
 from kerasrl.config.values import is_users_part, read_value, write_value
 from kerasrl.core.errors import InputError
 from kerasrl.core.machine import available_cores
+from kerasrl.core.startup import bfloat16_is_faster, driver_finds_gpu
 
 SETTINGS_VERSION = 3
 VERSION_KEY = "settings_version"  # under which the run began
@@ -49,6 +50,8 @@ def stored_layer(settings_type: type, stored: Mapping[str, Any], named: Collecti
     layer = read_layer(settings_type, subset(settings_type, stored))
     if "threads" in named or layer.get("threads", 0) > available_cores():
         layer |= {"threads": None, "threads_per_op": None}
+    if layer.get("mixed_precision") and not (bfloat16_is_faster() or driver_finds_gpu()):
+        layer["mixed_precision"] = False  # this machine would emulate it, many times slower
     return {
         k: value for k, value in layer.items() if value is not None and not declared[k].per_call
     }

@@ -9,8 +9,11 @@ import platform
 import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from kerasrl.core.errors import InputError, warn
+
+CPU_INFO = Path("/proc/cpuinfo")
 
 
 def start_tensorflow(threads: int | None = None, threads_per_op: int | None = None) -> None:
@@ -153,13 +156,23 @@ def device_name() -> str:
     return "GPU" if tf.config.list_logical_devices("GPU") and not chosen_device() else "CPU"
 
 
+def bfloat16_is_faster() -> bool:
+    """Returns whether there is no GPU, and the processor has bfloat16 instructions in reach."""
+    # Only oneDNN uses them, and a TensorFlow that other code has loaded may have left it off.
+    has_onednn = os.environ.get(
+        "TF_ENABLE_ONEDNN_OPTS", "0" if "tensorflow" in sys.modules else "1"
+    )
+    has_instructions = CPU_INFO.exists() and b"avx512_bf16" in CPU_INFO.read_bytes()
+    return has_onednn == "1" and has_instructions and not driver_finds_gpu()
+
+
 def _why_gpu_is_unused() -> str | None:
     """Returns None if the machine has no GPU."""
     import tensorflow as tf
 
     if tf.config.list_physical_devices("GPU"):
         return "The GPU was hidden from TensorFlow earlier in this process."
-    if not _driver_finds_gpu():
+    if not driver_finds_gpu():
         return None
     cause = (
         "TensorFlow cannot load CUDA's libraries (TF_CPP_MIN_LOG_LEVEL=0 shows more)"
@@ -169,7 +182,7 @@ def _why_gpu_is_unused() -> str | None:
     return f'A GPU was found, but {cause}. Run: pip install "tensorflow[and-cuda]".'
 
 
-def _driver_finds_gpu() -> bool:
+def driver_finds_gpu() -> bool:
     """Asks NVIDIA's driver, which is there without CUDA and heeds CUDA_VISIBLE_DEVICES."""
     try:
         driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(0)

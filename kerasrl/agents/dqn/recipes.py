@@ -11,6 +11,7 @@ from kerasrl.config.recipes import (
     hidden_sizes,
     tenth_of_run,
 )
+from kerasrl.core.startup import bfloat16_is_faster
 
 
 def _has_pixels(s: Any) -> bool:
@@ -96,6 +97,7 @@ PIXELS = ATARI | {
     "exploration": _exploration("25000:0.01,200000:0.01,400000:0.003"),
     "average_updates": 3_000,
     "input_scaling": _input_scaling("motion"),
+    "mixed_precision": lambda s: bfloat16_is_faster() and not s.was_on("reuse_patches"),
     "batch_size": batch_within_replay(32),
     "learning_freq": 8,
     "lr": [[100_000, 5e-4], [500_000, 1e-4], [2_000_000, 5e-5]],
