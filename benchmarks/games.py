@@ -15,22 +15,51 @@ from gymnasium import spaces
 import kerasrl
 
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
+SQUARES = frozenset(range(9))
 RNG = np.random.default_rng(0)
+
+
+def has_line(squares):
+    return any(squares.issuperset(line) for line in LINES)
 
 
 @functools.cache
 def worth(own, other):
     """Returns tic-tac-toe's value for the player to move. A board is a set of squares."""
-    if any(other.issuperset(line) for line in LINES):
+    if has_line(other):
         return -1
-    return max((-worth(other, own | {x}) for x in set(range(9)) - own - other), default=0)
+    return max((-worth(other, own | {x}) for x in SQUARES - own - other), default=0)
 
 
-def minimax(seen):
-    """Takes any one of the best moves."""
-    own, other = (frozenset(np.flatnonzero(seen["observation"][..., x]).tolist()) for x in (0, 1))
-    free = np.flatnonzero(seen["action_mask"]).tolist()
-    return max(free, key=lambda x: (-worth(other, own | {x}), RNG.random()))
+def exact_losses(policy):
+    """Returns the shares of games lost to random play and to minimax, from the whole game tree.
+
+    The policy takes each seat in turn, and minimax takes any one of the best moves.
+    """
+
+    @functools.cache
+    def move(own, other):
+        board = np.int8([[x in own, x in other] for x in range(9)])
+        return int(
+            policy.act({"observation": board.reshape(3, 3, 2), "action_mask": 1 - board.any(1)})
+        )
+
+    def loss(own, other, is_policy, is_minimax):
+        free = SQUARES - own - other
+        if has_line(other) or not free:
+            return is_policy and has_line(other)
+        if is_policy:
+            free = [move(own, other)]
+        elif is_minimax:
+            free = [x for x in free if -worth(other, own | {x}) == worth(own, other)]
+        return np.mean([loss(other, own | {x}, not is_policy, is_minimax) for x in free])
+
+    return {
+        name: np.mean(
+            [loss(frozenset(), frozenset(), starts, is_minimax) for starts in (True, False)]
+        )
+        for name, is_minimax in [("lost to random", False), ("lost to minimax", True)]
+    }
 
 
 def has_four(discs):
@@ -79,16 +108,15 @@ class Routes(gym.Env):
         return self.routes
 
 
-TASKS = {  # the module, the steps and the opponents
-    "tictactoe": ("pettingzoo.classic.tictactoe.tictactoe", 200_000, ["random", minimax]),
-    "connect_four": (
-        "pettingzoo.classic.connect_four.connect_four",
-        1_000_000,
-        ["random", one_move_ahead],
-    ),
-    "simple_spread": ("mpe2.simple_spread.simple_spread", 200_000, []),
-    "Routes": (None, 500_000, []),
-}
+def tallies(policy):
+    return {
+        name: kerasrl.evaluate(policy, episodes=1000, seed=10_000, opponent=opponent).tally()
+        for name, opponent in [("random", "random"), ("one move ahead", one_move_ahead)]
+    }
+
+
+def score(policy):
+    return kerasrl.evaluate(policy, episodes=300, seed=10_000).mean
 
 
 def random_score(game, episodes=300):
@@ -101,17 +129,21 @@ def random_score(game, episodes=300):
     return total / episodes
 
 
+TASKS = {  # the module, the steps and the measure
+    "tictactoe": ("pettingzoo.classic.tictactoe.tictactoe", 200_000, exact_losses),
+    "connect_four": ("pettingzoo.classic.connect_four.connect_four", 1_000_000, tallies),
+    "simple_spread": (
+        "mpe2.simple_spread.simple_spread",
+        200_000,
+        lambda policy: {"score": score(policy), "random": random_score(make())},
+    ),
+    "Routes": (None, 500_000, lambda policy: {"score": score(policy), "best": Routes.BEST}),
+}
+
 if __name__ == "__main__":
     agent, task, seed, *more = sys.argv[1:]
-    name, steps, opponents = TASKS[task]
+    name, steps, measure = TASKS[task]
     module = name and importlib.import_module(name)
     make = getattr(module, "parallel_env", module.env) if module else Routes
     settings = {"num_steps": steps, "seed": int(seed), "threads": 1} | json.loads(*more or ["{}"])
-    policy, result = getattr(kerasrl, agent).learn(make, **settings), {}
-    for opponent in opponents:
-        played = kerasrl.evaluate(policy, episodes=1000, seed=10_000, opponent=opponent)
-        result[getattr(opponent, "__name__", opponent)] = played.tally()
-    if not opponents:
-        result["score"] = kerasrl.evaluate(policy, episodes=300, seed=10_000).mean
-        result |= {"random": random_score(make())} if module else {"best": Routes.BEST}
-    print(json.dumps(result))
+    print(json.dumps(measure(getattr(kerasrl, agent).learn(make, **settings))))

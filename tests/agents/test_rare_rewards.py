@@ -8,11 +8,13 @@ from gymnasium import spaces
 import kerasrl
 from kerasrl import InputError, dqn, ppo
 from kerasrl.agents.common.off_policy.explorer import PINK, WHITE, Noise
+from kerasrl.agents.common.on_policy.network import build_network
 from kerasrl.core.actions import DiscreteActions
 from kerasrl.core.specs import EnvSpec
 from kerasrl.networks.novelty import Hashes, NoveltyBonus
 from kerasrl.replay.rollout import Rollout
-from tests.support.runs import SMALL, Crash, assert_same_run, crash_at, resolved
+from kerasrl.training.run import Run
+from tests.support.runs import SMALL, Crash, assert_same_run, crash_at, experiment_of, resolved
 
 
 class Lock(gym.Env):
@@ -60,6 +62,18 @@ def test_noise_is_standard_and_pink_noise_remembers(memories, correlation):
     assert drawn.std() == pytest.approx(1, abs=0.03)
     # After 20 steps: the mean of exp(-20), exp(-20 / 4), exp(-20 / 16) and exp(-20 / 64).
     assert (drawn[20:] * drawn[:-20]).mean() == pytest.approx(correlation, abs=0.04)
+
+
+@pytest.mark.parametrize("agent", ["ppo", "a2c"])
+def test_an_untrained_critic_has_no_slope_to_steer_by(agent):
+    def spread(**settings):
+        run = Run(experiment_of(agent, **settings))
+        network = build_network(run.settings, run)[0]
+        observations = np.random.default_rng(0).normal(size=(64, 4)).astype(np.float32)
+        return np.std(network.step(observations, np.zeros((64, 0), np.float32))[1])
+
+    assert spread() < 0.01
+    assert spread(value_gain=1) == pytest.approx(100 * spread(), rel=1e-3)
 
 
 def test_advantages_that_are_only_noise_stay_small():

@@ -43,6 +43,15 @@ def _entropy_coef(s: Any) -> float:
     return 0 if s.spec.actions.kind == "continuous" else 0.1 if s.is_game else 0.01
 
 
+def _gamma(s: Any) -> float:
+    """Control has short steps and long episodes: with 0.99 a lander hovers rather than settles.
+
+    Games are short. With 0.99 most of a return is the critic's guess at what follows a time limit,
+    and the policy learns to exploit that guess.
+    """
+    return 0.97 if s.is_game else 0.995 if s.spec.actions.kind == "continuous" else 0.99
+
+
 RECIPE = ACTOR_CRITIC | {
     "num_envs": envs_or_one(8),
     "rollout_steps": _rollout_steps,
@@ -52,8 +61,7 @@ RECIPE = ACTOR_CRITIC | {
     "clip": 0.2,
     # It lets the entropy bonus prevail, which continuous actions do not have.
     "least_advantage": lambda s: [["40%", 0.3], ["70%", 0]] if s.spec.actions.choices else 0,
-    # Control has short steps and long episodes. With 0.99 a lander hovers rather than settles.
-    "gamma": lambda s: 0.995 if s.spec.actions.kind == "continuous" else 0.99,
+    "gamma": _gamma,
     "entropy_coef": _entropy_coef,
     "value_coef": 0.5,
 }

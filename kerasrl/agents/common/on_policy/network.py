@@ -35,6 +35,7 @@ class ActorCritic:
         lstm_size: int = 0,
         shared: bool = True,
         bounded_mean: bool = False,
+        value_gain: float = 1.0,
     ) -> None:
         self.spec, self.state_size = builder.spec, 2 * lstm_size
         self.distribution = distribution_for(builder.spec.actions, bounded_mean=bounded_mean)
@@ -55,8 +56,8 @@ class ActorCritic:
             self._core = keras.Model([x, state], [h, ops.concatenate([h, c], 1)], name="core")
             x = keras.Input((lstm_size,))
         parameters = self.distribution.build(builder, x if shared else x[:, :width])
-        value = ops.squeeze(builder.dense(x if shared else x[:, width:], 1, name="value"), axis=1)
-        self._heads = keras.Model(x, [parameters, value], name="heads")
+        value = builder.dense(x if shared else x[:, width:], 1, value_gain, "value")
+        self._heads = keras.Model(x, [parameters, ops.squeeze(value, axis=1)], name="heads")
         self._top = [*(self._core.weights if self._core else []), *self._heads.weights]
         top = [variable for variable in self._top if variable.trainable]
         self.trainable_variables = self.torso.body.trainable_variables + top
@@ -136,6 +137,10 @@ def build_network(settings: ActorCriticSettings, run: Run) -> tuple[ActorCritic,
     """Returns the network that the settings describe, and its policy."""
     builder = run.network_builder(settings.initialization)
     network = ActorCritic(
-        builder, settings.lstm_units, settings.shared_torso, settings.bounded_mean
+        builder,
+        settings.lstm_units,
+        settings.shared_torso,
+        settings.bounded_mean,
+        settings.value_gain,
     )
     return network, run.make_policy(network.policy_model(), eval_sample=settings.eval_sample)

@@ -18,6 +18,7 @@ ACTOR_CRITIC = COMMON | {
     "hidden": hidden_sizes(64, 64),
     "activation": lambda s: "relu" if has_images(s) else "tanh",
     "shared_torso": lambda s: bool(has_images(s) or s.network),
+    "value_gain": 0.01,
     "eval_sample": False,
     "gae_lambda": 0.95,
 }
@@ -47,6 +48,14 @@ class ActorCriticSettings(RunSettings):
         "Keep the mean action within its bounds by a tanh, as a policy of bc or iql does.",
         needs=Need("continuous actions", lambda s: bool(s.spec.actions.amounts)),
         otherwise=False,
+    )
+    value_gain: float = network(
+        1.0,
+        "The size of the value head's first weights. An untrained critic's random slope steers the "
+        "first updates, and can turn the policy away from a distant goal for good.",
+        minimum=0,
+        needs=Need("PPO's or A2C's orthogonal weights", lambda s: s.initialization == "orthogonal"),
+        otherwise=1.0,
     )
     gae_lambda: float = returns(
         1.0, "Lambda of GAE; 1 gives plain n-step returns.", minimum=0, maximum=1
