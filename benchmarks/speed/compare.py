@@ -1,6 +1,7 @@
 """kerasrl, Stable-Baselines3 and SBX in turn on the same work. Use an idle machine."""
 
 import argparse
+import functools
 import json
 import statistics
 import subprocess
@@ -8,9 +9,10 @@ import sys
 import time
 from pathlib import Path
 
-from workloads import IN_SBX, WORKLOADS
+from workloads import FROM_PIXELS, IN_SBX, WORKLOADS
 
 from kerasrl.core.machine import available_cores
+from kerasrl.core.startup import bfloat16_is_faster
 
 HERE = Path(__file__).parent
 
@@ -51,9 +53,12 @@ def compare(workload, python, rounds, seconds):
         name: max({1, available_cores()}, key=lambda count: peer(name, count, seconds / 2)["speed"])
         for name in (("sb3", "sbx") if workload in IN_SBX else ("sb3",))
     }
-    results = {name: [] for name in ("ours", *threads)}
+    results, mixed = {name: [] for name in ("ours", *threads)}, []
+    ours = functools.partial(measure, sys.executable, "ours.py", workload, seconds)
     for _ in range(rounds):
-        results["ours"].append(measure(sys.executable, "ours.py", workload, seconds))
+        results["ours"].append(ours())
+        if workload in FROM_PIXELS and bfloat16_is_faster():
+            mixed.append(ours('{"mixed_precision": true}'))
         for name, count in threads.items():
             results[name].append(peer(name, count))
     if len({runs[0]["parameters"] for runs in results.values()}) > 1:
@@ -63,19 +68,20 @@ def compare(workload, python, rounds, seconds):
         values = (statistics.median(run[key] for run in runs) / unit for runs in results.values())
         return " / ".join(format(value, form) for value in values)
 
-    def ratio(name):
-        if name not in threads:
+    def ratio(runs, peer):
+        if not runs or peer not in threads:
             return ""
-        pairs = zip(results["ours"], results[name], strict=True)
-        ratios = [ours["speed"] / theirs["speed"] for ours, theirs in pairs]
+        pairs = zip(runs, results[peer], strict=True)
+        ratios = [run["speed"] / theirs["speed"] for run, theirs in pairs]
         return f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
 
     limits = result_of(sys.executable, "limits.py", workload)
     return [
         workload,
         medians("speed", ",.0f"),
-        ratio("sb3"),
-        ratio("sbx"),
+        ratio(results["ours"], "sb3"),
+        ratio(results["ours"], "sbx"),
+        ratio(mixed, "sb3"),
         " / ".join(map(str, threads.values())),
         medians("memory", ".2f", 1e9),
         medians("start", ".0f"),
@@ -91,7 +97,8 @@ if __name__ == "__main__":
     parser.add_argument("--peer-env", type=Path, default=HERE.parents[1] / ".tools" / "peer")
     args = parser.parse_args()
     peer = peer_python(args.peer_env)
-    header = ["work", "steps/s: ours / SB3 / SBX", "over SB3", "over SBX", "peers' threads"]
+    header = ["work", "steps/s: ours / SB3 / SBX", "over SB3", "over SBX"]
+    header += ["in bfloat16, over SB3", "peers' threads"]
     header += ["peak GB", "seconds to the first step", "limits: environment / arithmetic"]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
     for name in args.workloads:

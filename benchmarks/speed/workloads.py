@@ -51,3 +51,4 @@ WORKLOADS = {
 }
 # SBX has neither QR-DQN nor A2C, and its PPO cannot share convolutions with the critic.
 IN_SBX = ("dqn", "enduro", "ram", "small-dqn", "small-ppo", "sac")
+FROM_PIXELS = ("dqn", "qrdqn", "enduro", "ppo", "a2c")
