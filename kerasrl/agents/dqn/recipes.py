@@ -35,8 +35,8 @@ def _exploration(points: str) -> Any:
 
 def _task_exploration(s: Any) -> Any:
     """A game's opponents are the policy itself, which must know even the lines that it shuns."""
-    end = 2_000 if s.novelty else 20_000 if s.num_steps > 100_000 else "20%"
-    return _exploration("20%:0.3,100%:0.15" if s.is_game else f"{end}:0.05,100%:0.01")(s)
+    later = "20%:0.3,100%:0.15" if s.is_game else f"{2000 if s.novelty else '20%'}:0.05,100%:0.01"
+    return _exploration(later)(s)
 
 
 def _in_game(value: float, otherwise: float) -> Any:
