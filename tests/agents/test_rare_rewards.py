@@ -74,6 +74,7 @@ def test_an_untrained_critic_has_no_slope_to_steer_by(agent):
 
     assert spread() < 0.01
     assert spread(value_gain=1) == pytest.approx(100 * spread(), rel=1e-3)
+    assert spread(shared_torso=True) == spread(shared_torso=True, value_gain=1)
 
 
 def test_advantages_that_are_only_noise_stay_small():

@@ -18,7 +18,8 @@ ACTOR_CRITIC = COMMON | {
     "hidden": hidden_sizes(64, 64),
     "activation": lambda s: "relu" if has_images(s) else "tanh",
     "shared_torso": lambda s: bool(has_images(s) or s.network),
-    "value_gain": 0.01,
+    # A shared torso learns its features through the critic's weights, which must not be tiny.
+    "value_gain": lambda s: 1 if s.shared_torso else 0.01,
     "eval_sample": False,
     "gae_lambda": 0.95,
 }
