@@ -52,7 +52,7 @@ An exponential schedule may also have a `delay`, until which it stays at `start`
 """
 
 
-OF_THE_MACHINE = ("threads", "threads_per_op")
+OF_THE_MACHINE = ("threads", "threads_per_op", "mixed_precision")
 
 
 def one_row_of(env):

@@ -69,7 +69,8 @@ class SpeedSettings(DeviceSettings):
     mixed_precision: bool = speed(
         False,
         "Train the convolutions and hidden layers in bfloat16, which is faster on a GPU or a "
-        "processor that has it. Weights, heads, losses and the saved model stay float32.",
+        "processor that has it. Weights, heads, losses and the saved model stay float32. Without "
+        "a preset, DQN turns it on for Atari's pixels on such a processor.",
         needs=BUILT_IN,
         otherwise=False,
     )
