@@ -78,22 +78,39 @@ class Hashes(Stateful):
 
 
 class NoveltyBonus(Stateful):
-    """A reward for reaching seldom seen observations, in units of ordinary returns."""
+    """A reward for reaching seldom seen observations, in units of ordinary returns.
 
-    saved_attributes = ("hashes", "counts", "steps")
-    FIRST_SIGHT = 0.3  # what it pays, at a weight of 1
+    An observation counts and pays once an episode, or it would pay to pace between two rare ones
+    (Zhang et al., 2021).
+    """
 
-    def __init__(self, hashes: Hashes, weight: Schedule) -> None:
+    saved_attributes = ("hashes", "counts", "is_seen", "steps")
+    # What an observation pays at a weight of 1. These add up over an episode, and ten times as
+    # much outweighs a goal that has been found.
+    NEW_IN_EPISODE, NEW_IN_RUN = 0.01, 0.03
+
+    def __init__(self, hashes: Hashes, weight: Schedule, num_envs: int) -> None:
         self.hashes, self._weight = hashes, weight
         self.counts, self.steps = np.zeros(TABLE_SHAPE, np.uint32), 0
+        self.is_seen = np.zeros((num_envs, 2**BUCKET_BITS), bool)  # in the episode under way
 
-    def __call__(self, observations: np.ndarray) -> np.ndarray:
-        """Counts the observations, and returns their bonuses.
+    def __call__(self, observations: np.ndarray, ended: np.ndarray) -> np.ndarray:
+        """Counts a rollout's observations, and returns their bonuses: [envs, steps].
 
         The mean of those is 0, or it would pay to put off the end of an episode.
         """
-        places = (LENGTHS, self.hashes.buckets(observations))
-        np.add.at(self.counts, places, self.hashes.is_warm)
-        rarity = (1 / np.sqrt(np.maximum(self.counts[places], 1))).mean(axis=1)
-        self.steps += len(observations)
-        return np.asarray(self._weight(self.steps) * self.FIRST_SIGHT * (rarity - rarity.mean()))
+        buckets = self.hashes.buckets(np.concatenate(list(observations))).reshape(*ended.shape, -1)
+        is_first = self._first_in_episode(buckets[..., -1], ended) & self.hashes.is_warm
+        np.add.at(self.counts, (LENGTHS, buckets[is_first]), 1)
+        rarity = (1 / np.sqrt(np.maximum(self.counts[LENGTHS, buckets], 1))).mean(axis=-1)
+        bonus = is_first * (self.NEW_IN_EPISODE + self.NEW_IN_RUN * rarity)
+        self.steps += ended.size
+        return np.asarray(self._weight(self.steps) * (bonus - bonus.mean()))
+
+    def _first_in_episode(self, buckets: np.ndarray, ended: np.ndarray) -> np.ndarray:
+        is_first, envs = np.zeros(ended.shape, bool), np.arange(len(ended))
+        for step, bucket in enumerate(buckets.T):
+            is_first[:, step] = ~self.is_seen[envs, bucket]
+            self.is_seen[envs, bucket] = True
+            self.is_seen[ended[:, step]] = False
+        return is_first

@@ -121,6 +121,8 @@ def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) ->
     settings, factory, result = experiment.settings, experiment.eval_factory, progress.evaluation
     # An Atari game has a time limit already, and an offline run plays no training episodes.
     may_be_endless = not (progress.episodes or factory.rom or getattr(settings, "offline", None))
+    seek = "more steps" if getattr(settings, "novelty", None) else "--novelty 1 with dqn or ppo"
+    find_goal = f"try {seek}, or demonstrations= with dqn, sac or td3"
     # Where every step pays the same, as for staying upright, the episodes' lengths still differ.
     scores = {*progress.first_scores, *progress.recent_scores}
     if (
@@ -131,8 +133,7 @@ def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) ->
         endless = " No episode has ended: if none can, set max_episode_steps." * may_be_endless
         warn(
             f"Every step paid {progress.first_rewards[0]:g}, so there was nothing to learn from. "
-            "If the task has a distant goal, have dqn or ppo look for it with --novelty 1, or show "
-            f"dqn, sac or td3 the way with demonstrations=.{endless}"
+            f"If the task has a distant goal, {find_goal}.{endless}"
         )
         return
     if result is None or result.step < progress.step:
@@ -140,8 +141,7 @@ def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) ->
     if may_be_endless and min(result.lengths, default=0) >= DEFAULT_EPISODE_STEPS:
         warn(
             "No episode has ended, in training or in evaluation. If the task has a goal, the "
-            "policy never found it: try --novelty 1, or demonstrations=. If it has none, set "
-            "max_episode_steps."
+            f"policy never found it: {find_goal}. If it has none, set max_episode_steps."
         )
         return
     if references := factory.reference_scores:
@@ -157,9 +157,7 @@ def warn_if_no_better_than_random(experiment: Experiment, progress: Progress) ->
     causes = [f"{progress.step:,} steps are too few"]
     if len(set(progress.recent_scores)) == 1:
         causes.insert(
-            0,
-            "every recent episode scored the same, so the reward is too sparse to find without "
-            "--novelty or demonstrations=",
+            0, f"every recent episode scored the same, so the reward is too sparse ({find_goal})"
         )
     elif may_be_endless:
         causes.insert(0, "no training episode has ended, so set max_episode_steps")

@@ -87,14 +87,17 @@ def test_advantages_that_are_only_noise_stay_small():
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
-def test_the_bonus_falls_with_the_root_of_the_count_in_any_units(scale):
+def test_the_bonus_is_paid_once_an_episode_and_falls_with_their_root_in_any_units(scale):
     spec = EnvSpec("vector", (40,), "float32", DiscreteActions(2))
-    novelty = NoveltyBonus(Hashes(spec, np.random.default_rng(0)), lambda step: 2)
+    novelty = NoveltyBonus(Hashes(spec, np.random.default_rng(0)), lambda step: 2, num_envs=1)
     frames = scale * (7 + np.eye(40, dtype=np.float32)[:3])
-    for counts in ([899, 399, 0], [0, 0, 3]):  # the last varies only after the scales are fitted
-        novelty(np.repeat(frames, counts, 0))
-    rarity = np.array([1 / 30, 1 / 20, 1 / 2])
-    np.testing.assert_allclose(novelty(frames), 2 * 0.3 * (rarity - rarity.mean()), rtol=1e-5)
+    for counts in ([899, 399, 0], [0, 0, 2]):  # the last varies only after the scales are fitted
+        episodes_of_one_step = np.repeat(frames, counts, 0)[None]
+        novelty(episodes_of_one_step, np.ones((1, sum(counts)), bool))
+    novelty(frames[None, [2, 2]], np.zeros((1, 2), bool))  # this episode goes on below
+    paid = novelty(frames[None, [2, 0, 1, 0, 2]], np.array([[False, False, False, True, False]]))
+    bonus = np.array([0, 0.01 + 0.03 / 30, 0.01 + 0.03 / 20, 0, 0.01 + 0.03 / 2])
+    np.testing.assert_allclose(paid[0], 2 * (bonus - bonus.mean()), rtol=1e-5)
 
 
 @pytest.mark.slow
@@ -127,6 +130,9 @@ def test_a_run_whose_reward_never_varied_says_what_to_try(caplog):
     ppo.learn(**SMALL["ppo"] | {"env": Lock})
     said = caplog.text
     assert "Every step paid 0" in said and "--novelty" in said and "demonstrations=" in said
+    caplog.clear()
+    ppo.learn(**SMALL["ppo"] | {"env": Lock, "novelty": 1})
+    assert "try more steps" in caplog.text and "--novelty" not in caplog.text
     with pytest.raises(InputError, match="needs --normalize-rewards"):
         ppo.learn(Lock, novelty=1, normalize_rewards=False)
 

@@ -21,7 +21,8 @@ def train(settings: PPOSettings, run: Run) -> None:
     learner = ActorCriticLearner(network, loss, optimizer, rng, settings.lr, settings.max_grad_norm)
     collector = make_collector(settings, network, run.make_envs(), run.rng("actor"))
     if settings.novelty:
-        collector.novelty = NoveltyBonus(Hashes(run.spec, run.rng("novelty")), settings.novelty)
+        hashes = Hashes(run.spec, run.rng("novelty"))
+        collector.novelty = NoveltyBonus(hashes, settings.novelty, settings.num_envs)
     run.start(policy, learner=learner, actor=collector)
 
     while run.continues():  # which also evaluates and saves

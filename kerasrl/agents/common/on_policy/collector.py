@@ -82,7 +82,7 @@ class RolloutCollector:
         """Returns what each step gains by the observation that it led to, within its episode."""
         bonus = np.zeros(ended.shape)
         if self.novelty:
-            shares = self.novelty(np.concatenate(list(observations))).reshape(ended.shape)
+            shares = self.novelty(observations, ended)
             bonus[:, :-1] = (
                 self._scaler.value_scale.ordinary_return * shares[:, 1:] * ~ended[:, :-1]
             )
