@@ -100,6 +100,10 @@ def test_the_bonus_is_paid_once_an_episode_and_falls_with_their_root_in_any_unit
     np.testing.assert_allclose(paid[0], 2 * (bonus - bonus.mean()), rtol=1e-5)
 
 
+def test_novelty_keeps_ppo_trying_every_action():
+    assert [resolved("ppo", Lock, novelty=x)[0].entropy_coef for x in (0, 1)] == [0.01, 0.05]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("agent", "steps", "prize"), [(dqn, 20_000, 1e-3), (ppo, 30_000, 1e3)])
 def test_novelty_opens_a_lock_and_leaves_the_true_value(agent, steps, prize):

@@ -39,8 +39,14 @@ def _minibatches(s: Any) -> int:
 
 
 def _entropy_coef(s: Any) -> float:
-    """A game's opponents are the policy itself, which must know even the lines that it shuns."""
-    return 0 if s.spec.actions.kind == "continuous" else 0.1 if s.is_game else 0.01
+    """A game's opponents are the policy itself, which must know even the lines that it shuns.
+
+    A novelty bonus punishes an action that seldom shows anything new, such as opening a door, and
+    the policy would drop it before finding its use.
+    """
+    if s.spec.actions.kind == "continuous":
+        return 0
+    return 0.1 if s.is_game else 0.05 if s.novelty else 0.01
 
 
 def _gamma(s: Any) -> float:
