@@ -85,8 +85,8 @@ class NoveltyBonus(Stateful):
     """
 
     saved_attributes = ("hashes", "counts", "is_seen", "steps")
-    # What an observation pays at a weight of 1. These add up over an episode, and ten times as
-    # much outweighs a goal that has been found.
+    # What an observation pays at a weight of 1. A larger bonus overpowers that for entropy, and
+    # the policy settles on the first way that it finds to see new things.
     NEW_IN_EPISODE, NEW_IN_RUN = 0.01, 0.03
 
     def __init__(self, hashes: Hashes, weight: Schedule, num_envs: int) -> None:
